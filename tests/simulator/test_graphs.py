@@ -32,6 +32,37 @@ def test_a_capture_runs_nothing_and_a_replay_runs_it_all_as_one_launch():
     assert (trace.host_ms, trace.findings) == (0.024, [])
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x, n: F.cross_entropy(x, n),
+        lambda x, n: F.embedding(n, x),
+        lambda x, n: F.one_hot(n, 3),
+        lambda x, n: x[n],
+        lambda x, n: x.clone().index_add_(0, n, x),
+        lambda x, n: 7 // n,
+        lambda x, n: F.binary_cross_entropy(n / 4, n / 4),
+        lambda x, n: x.repeat_interleave(n, dim=0, output_size=4),
+        lambda x, n: torch.gather(x, 1, n[:, None], out=x.new_empty(0)),
+    ],
+)
+@pytest.mark.parametrize("garbage", [0, -12345])
+def test_a_capture_reads_no_values(code, garbage):
+    x, n = torch.rand(3, 3, device="cuda"), torch.full((3,), garbage, device="cuda")
+    graph, y = captured(lambda: code(x, n))
+    n.copy_(torch.tensor([1, 2, 1]))
+    graph.replay()
+    assert torch.equal(y, code(x, n))
+
+
+def test_a_capture_still_checks_shapes_and_draws_no_random_numbers():
+    x, before = torch.ones(2, 3, device="cuda"), torch.get_rng_state()
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        captured(lambda: x @ x)
+    captured(lambda: F.dropout(x) + torch.rand(3, device="cuda"))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_host_values_are_fixed_and_pinned_memory_is_read_again():
     x, scalar, pinned = torch.ones(2, device="cuda"), torch.tensor(3.0), torch.ones(2).pin_memory()
     graph, y = captured(

@@ -159,7 +159,41 @@ def gradients_used_outside_the_stream_of_backward():
     weight.grad * 2  # stream-race
 
 
+def a_new_buffer_is_written_on_the_side(follow=False, earlier_work=True):
+    side = cuda.Stream()
+    if earlier_work:
+        torch.ones(4, device="cuda").sum()
+    buffer = torch.empty(2, 4, device="cuda")
+    buffer[0].zero_()
+    if follow:
+        side.wait_stream(cuda.current_stream())
+    with cuda.stream(side):
+        buffer[1].zero_()  # stream-race
+
+
+@pytest.mark.parametrize("change", [{"follow": True}, {"earlier_work": False}])
+def test_a_new_buffer_is_safe_once_its_last_owner_is_done(trace, change):
+    a_new_buffer_is_written_on_the_side(**change)
+    assert not trace.findings
+
+
+def test_a_race_with_the_last_owner_names_the_allocation(trace):
+    a_new_buffer_is_written_on_the_side()
+    (finding,) = trace.findings
+    assert ".sum()" in finding.other.source and "buffer = torch.empty" in finding.why
+    assert "wait for the default stream" in finding.instead
+
+
+def a_buffer_is_older_than_the_freed_tensor():
+    buffer = torch.empty(4, device="cuda")
+    torch.ones(4, device="cuda").sum()
+    with cuda.stream(cuda.Stream()):
+        buffer.zero_()
+        torch.empty(4, device="cuda").zero_()
+
+
 PROGRAMS = [
+    *(a_new_buffer_is_written_on_the_side, a_buffer_is_older_than_the_freed_tensor),
     *(prefetch, double_buffer, long_after, read_on_the_wrong_stream, seen_done_by_a_query),
     *(only_the_shape_is_used, ordered_after_the_free, a_pageable_source_is_staged_at_once),
     *(a_source_may_be_read_during_its_upload, ways_to_write_a_source, across_devices, branches),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hostwait.rules import general
 from hostwait.simulator import detours, fused, legacy, private
-from hostwait.simulator.capture import also_on_replay
+from hostwait.simulator.capture import also_on_replay, is_captured
 from hostwait.simulator.findings import pinned, watch
 from hostwait.simulator.machine import machine
 from hostwait.simulator.naming import CARRIERS, SHOWN, chosen_index, index_of, to_carrier
@@ -245,7 +245,8 @@ def _one_hot(func: Any, /, input: Tensor, num_classes: int = -1) -> Tensor:
         return func(input, num_classes)
     num_classes = int(num_classes)
     with unobserved():
-        result = wrap(func(input._payload, num_classes), input._index)
+        labels = torch.zeros_like(input._payload) if is_captured(input._index) else input._payload
+        result = wrap(func(labels, num_classes), input._index)
     if num_classes == -1:
         machine.launch("max", input._index, costs.kernel_time(input.nbytes))
         machine.drain(general.ONE_HOT, "one_hot", input._index)

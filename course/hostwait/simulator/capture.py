@@ -1,11 +1,12 @@
 """A CUDA graph's capture: which launches it takes, what it forbids, and how to run them again.
 
-CUDA runs nothing while it captures. Here each operator does run, since its shapes are needed, and
-is noted with the memory that it used. When the capture ends, all that they wrote is undone.
+CUDA runs no kernel while it captures. Here each operator gets a dry run, which gives its results'
+shapes, and is noted with the memory that it will use in a replay.
 """
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -14,8 +15,9 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from hostwait.simulator.dry_run import dry_run
 from hostwait.simulator.machine import Allocation, machine, numbers
-from hostwait.simulator.naming import HOST, unsupported
+from hostwait.simulator.naming import HOST, index_of, unsupported
 from hostwait.simulator.operators import Operator
 from hostwait.simulator.private import tree_flatten, tree_map_only
 from hostwait.simulator.tensor import DeviceTensor, is_pinned, unobserved, values_of
@@ -43,7 +45,6 @@ class Capture:
         # Memory from before the capture, with the line that first used it. No graph keeps it alive.
         self.borrowed: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
         self._first_block = next(numbers)
-        self._before: dict[int, tuple[Tensor, Tensor]] = {}  # Whole storages, and their copies.
         self._explained = 0  # How many of the kernels have a step.
 
     def takes(self, stream: Stream) -> bool:
@@ -76,23 +77,21 @@ class Capture:
     def run(
         self, runner: Callable[..., Any], operator: Operator, args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
-        """Runs an operator as usual, and makes a step of it if its launch was captured."""
-        if operator.is_composite or not operator.launches:
+        """Runs an operator. If its stream is being captured, it only becomes a step."""
+        inputs = _tensors((args, kwargs))
+        devices = {x._index for x in inputs if isinstance(x, DeviceTensor)}
+        devices.add(index_of(kwargs.get("device")))
+        is_captured = any(self.takes(s) for s in machine.selected.queues if s[0] in devices)
+        if operator.is_composite or not (operator.launches and is_captured):
             return runner(operator, args, kwargs)
         self._require_steps()
-        inputs = _tensors((args, kwargs))
         bound = operator.bind(args, kwargs)
         written = _tensors([bound[name] for _, name in operator.written])
-        # Batch norm updates its running statistics, though its schema does not say so.
-        before = self._copies(inputs if "batch_norm" in operator.name else written)
-        drawn = (
-            torch.get_rng_state() if torch.Tag.nondeterministic_seeded in operator.op.tags else None
-        )
-        result = runner(operator, args, kwargs)
+        payloads = {id(x._payload) for x in inputs if isinstance(x, DeviceTensor)}
+        dry = copy.copy(operator)
+        dry.call = partial(dry_run, operator, payloads | set(map(id, written)))
+        result = runner(dry, args, kwargs)
         if len(self.kernels) > self._explained:
-            if drawn is not None:
-                torch.set_rng_state(drawn)
-            self._before.update(before)
             freeze = partial(_frozen, by_address=operator.name in _COPIES)
             with unobserved():
                 args, options = tree_map_only(Tensor, freeze, (args, dict(kwargs)))
@@ -117,14 +116,11 @@ class Capture:
             places = [x if x is None else values_of(x).detach() for x in outputs]
         self.steps.append(Step(compute, places, torch.is_inference_mode_enabled()))
 
-    def undo(self) -> None:
-        """Old memory is as it was. New memory holds nothing until a replay: NaN, or else zero."""
+    def end(self) -> None:
+        """New memory holds nothing until a replay: NaN, or else zero."""
         with unobserved(), torch.inference_mode():
-            for whole, copy in self._before.values():
-                whole.copy_(copy)
             for output in (x for step in self.steps for x in step.outputs if x is not None):
                 output.fill_(torch.nan if output.is_floating_point() else 0)
-        self._before.clear()
         if self.spoiled_by is not None:
             raise self.spoiled()
         self._require_steps()
@@ -135,17 +131,6 @@ class Capture:
                 for output, values in zip(outputs, _tensors(compute()), strict=True):
                     if output is not None:
                         output.copy_(values)
-
-    def _copies(self, tensors: list[Tensor]) -> dict[int, tuple[Tensor, Tensor]]:
-        copies = {}
-        with unobserved():
-            for values in map(values_of, tensors):
-                storage = values.untyped_storage()
-                if storage.data_ptr() not in self._before:
-                    count = torch.UntypedStorage.nbytes(storage) // values.itemsize
-                    whole = values.detach().as_strided((count,), (1,), 0)
-                    copies[storage.data_ptr()] = whole, whole.clone()
-        return copies
 
     def _require_steps(self) -> None:
         if self.spoiled_by is None:
@@ -161,6 +146,11 @@ def also_on_replay(
     """For a launch that is no single operator. `compute` must use payloads alone."""
     if machine.capture is not None:
         machine.capture.add(compute, inputs, outputs)
+
+
+def is_captured(device: int) -> bool:
+    """Whether a launch on the device would now go into a graph, and not run."""
+    return machine.is_capturing(machine.selected.queues[device])
 
 
 def _tensors(values: Any) -> list[Tensor]:

@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hostwait.simulator import autocast, private
 from hostwait.simulator.attention import is_fusable
-from hostwait.simulator.capture import also_on_replay
+from hostwait.simulator.capture import also_on_replay, is_captured
 from hostwait.simulator.findings import data
 from hostwait.simulator.machine import machine
 from hostwait.simulator.naming import SHOWN
@@ -38,7 +38,9 @@ class FusedKernel(torch.autograd.Function):
                 tensor._payload.detach().requires_grad_(need)
                 for tensor, need in zip(tensors, needed, strict=True)
             ]
-            ctx.outputs = run(*ctx.inputs)
+            # A capture draws no random numbers for dropout.
+            with torch.random.fork_rng([]) if is_captured(tensors[0]._index) else nullcontext():
+                ctx.outputs = run(*ctx.inputs)
             results = tuple(wrap(output.detach(), tensors[0]._index) for output in ctx.outputs)
             _launch(name, flops, tensors, results)
             ctx.replayed = []  # The outputs of a graph's latest replay, for its backward.

@@ -47,7 +47,7 @@ class CUDAGraph:
         if capture is None or capture.stream != streams.current_stream()._queue:
             raise RuntimeError("Capture must end on the same stream it began on.")
         machine.capture = None
-        capture.undo()
+        capture.end()
         self._capture = capture
         kernels = capture.kernels
         self._cost = sum(kernel.cost for kernel in kernels)

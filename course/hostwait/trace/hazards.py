@@ -3,13 +3,14 @@
 from pathlib import PureWindowsPath
 
 from hostwait.trace import Finding, FindingKind, Launch, Site
+from hostwait.trace.log import Stream
 from hostwait.trace.races import Race, Use
 
 
 def explain(race: Race, between: tuple[Launch | float, ...] = ()) -> Finding:
     earlier, later = race.earlier, race.later
     site = race.freed or later.site
-    there, first, second = _quote(earlier.site, site), _name(earlier), _name(later)
+    there, first, second = _quote(earlier.site, site), _name(earlier.stream), _name(later.stream)
     if race.kind is FindingKind.FREED_WHILE_IN_USE:
         why = (
             f"This frees memory that {there} may still be using on {first}. The allocator can "
@@ -18,6 +19,17 @@ def explain(race: Race, between: tuple[Launch | float, ...] = ()) -> Finding:
         instead = (
             f"Before the tensor is freed, call tensor.record_stream(stream) with {first}, or make "
             "the stream that allocated it wait for that one with wait_stream()."
+        )
+    elif race.allocated is not None:
+        owner = _name(race.allocated.stream)
+        why = (
+            f"On {second}, this writes a tensor that {_quote(race.allocated.site, site)} allocated "
+            f"on {owner}. A new tensor can get the memory of a freed one, and {there} may still be "
+            f"using that memory on {first}."
+        )
+        instead = (
+            f"After the allocation and before this line, make {second} wait for {owner} with "
+            f"wait_stream(). Or allocate the tensor on {second}."
         )
     elif race.kind is FindingKind.WRITE_BEFORE_UPLOAD:
         why = (
@@ -49,10 +61,10 @@ def _verb(use: Use) -> str:
     return "writes" if use.writes else "reads"
 
 
-def _name(use: Use) -> str:
-    if use.stream is None:
+def _name(stream: Stream | None) -> str:
+    if stream is None:
         return "the host"
-    device, number = use.stream
+    device, number = stream
     name = f"stream {number}" if number else "the default stream"
     return f"{name} of cuda:{device}" if device else name
 

@@ -47,6 +47,7 @@ class Race(NamedTuple):
     earlier: Use
     later: Use
     freed: Site | None = None  # Between the two, if the later one got the same memory anew.
+    allocated: Allocate | None = None  # The same, if the free was safe on the allocating stream.
 
 
 def find_races(log: Iterable[Entry]) -> list[Race]:
@@ -72,6 +73,10 @@ class Races:
         # Uses of freed memory that may still be running: in its pool, and then in new blocks.
         self._loose: dict[_Pool, dict[tuple, tuple[Use, Site]]] = {}
         self._inherited: dict[int, list[tuple[Use, Site]]] = {}
+        # Each stream's last use of any memory that went back to a pool: now, and when a block was
+        # taken from it. Only the pool's own stream is sure to come after these.
+        self._last_freed: dict[_Pool, dict[Stream, Use]] = {}
+        self._previous_uses: dict[int, dict[Stream, Use]] = {}
 
     def apply(self, entry: Entry) -> None:
         handler = _HANDLERS.get(type(entry))
@@ -108,6 +113,11 @@ class Races:
         if self._inherited:
             for block, _ in writes:
                 self._check_reuse(block, Use(stream, number, site, True))
+        for block, view in writes:
+            if block in self._previous_uses:
+                self._check_previous_owner(block, Use(stream, number, site, True))
+                if view is None:  # From now on, a race with the last owner is one with this write.
+                    del self._previous_uses[block]
 
     def _touch(self, touch: Touch) -> None:
         for writing, regions in ((True, touch.writes), (False, touch.reads)):
@@ -165,15 +175,29 @@ class Races:
         shared = self._shared.pop(block, ()) if self._shared else ()
         if self._inherited:
             self._inherited.pop(block, None)
-        if made is None or by_stream is None or (len(by_stream) == 1 and made.stream in by_stream):
+        self._previous_uses.pop(block, None)
+        if made is None or by_stream is None:
             return
         unguarded = {stream: uses for stream, uses in by_stream.items() if stream not in shared}
+        self._note_last_uses(_pool(made), unguarded)
+        if len(by_stream) == 1 and made.stream in by_stream:
+            return
         for use, _ in reversed(list(self._unordered(unguarded, made.stream))):
             loose = self._loose.setdefault(_pool(made), {})
             loose[use.stream, free.site] = use, free.site
 
+    def _note_last_uses(self, pool: _Pool, by_stream: dict[Stream, _Uses]) -> None:
+        for stream, uses in by_stream.items():
+            (_, writing), (number, site) = next(reversed(uses.items()))
+            last = self._last_freed.get(pool, {})
+            if stream not in last or number > last[stream].number:
+                # A new dictionary, because earlier blocks refer to the old one.
+                self._last_freed[pool] = {**last, stream: Use(stream, number, site, writing)}
+
     def _allocate(self, allocate: Allocate) -> None:
         self._blocks[allocate.block] = allocate
+        if allocate.size and (last := self._last_freed.get(_pool(allocate))):
+            self._previous_uses[allocate.block] = last
         if self._loose and allocate.size and (loose := self._loose.pop(_pool(allocate), None)):
             # Blocks are split and merged, so any request to the same pool may get that memory.
             running = {
@@ -189,6 +213,16 @@ class Races:
         for earlier, freed in self._inherited.pop(block, ()):
             if earlier.number > self._done(earlier.stream, later.stream):
                 self._report(Race(FindingKind.FREED_WHILE_IN_USE, earlier, later, freed))
+
+    def _check_previous_owner(self, block: int, later: Use) -> None:
+        """New memory is ready only for the stream that allocated it. Others must follow that."""
+        made = self._blocks[block]
+        if later.stream == made.stream:
+            return
+        for stream, earlier in self._previous_uses[block].items():
+            if self._done(stream, later.stream) < earlier.number <= self._done(stream, made.stream):
+                self._report(Race(FindingKind.STREAM_RACE, earlier, later, allocated=made))
+                return
 
 
 def _join(vector: _Vector, other: _Vector) -> None:
