@@ -112,6 +112,25 @@ def test_torchrun_is_reported_by_rank(audit_script, launcher):
     assert (run.status, run.reasons) == (1, ["too-many-waits"])
 
 
+@pytest.mark.trial
+@pytest.mark.parametrize(("finish", "reasons"), [("", {"finding"}), (".wait()", set())])
+def test_a_collective_that_nobody_waits_for_fails_a_strict_gate(audit_script, finish, reasons):
+    source = (
+        "import os, torch, torch.distributed as dist\n"
+        "os.environ['GLOO_SOCKET_IFNAME'] = 'lo'\n"
+        "dist.init_process_group('gloo')\n"
+        "x = torch.ones(4, device='cuda')\n"
+        f"dist.all_reduce(x, async_op=True){finish}\n"
+        "x.div_(2)\n"
+        "dist.barrier()\n"
+        "dist.destroy_process_group()\n"
+    )
+    options = ["--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    target = ["torchrun", *options, "--local-addr", "127.0.0.1", "job/train.py"]
+    run = audit_script(source, options=["--strict"], target=target)
+    assert (run.status, set(run.reasons)) == (int(bool(reasons)), reasons)
+
+
 @posix_only
 @pytest.mark.trial
 @pytest.mark.parametrize("how", ["shell", "exec"])

@@ -181,3 +181,69 @@ def test_inference_mode_holds_on_replay():
         graph, y = captured(lambda: F.linear(x.mul_(2), x[None]))
     graph.replay()
     assert y.tolist() == [8]
+
+
+def test_a_stream_that_has_not_joined_runs_at_once_and_is_not_replayed():
+    x, y, side = torch.zeros(1, device="cuda"), torch.zeros(1, device="cuda"), torch.cuda.Stream()
+
+    def both():
+        x.add_(1)
+        with side:
+            y.add_(1)
+
+    graph, _ = captured(both)
+    graph.replay(), graph.replay()
+    assert (x.item(), y.item()) == (2, 1)
+
+
+@pytest.mark.parametrize("too_soon", [False, True])
+def test_branches_overlap_in_a_replay_and_can_race(too_soon):
+    x, side = torch.ones(1, device="cuda"), torch.cuda.Stream()
+
+    def branches():
+        side.wait_stream(torch.cuda.current_stream())
+        with side:
+            hostwait.device_work(3)
+            y = x * 2
+        hostwait.device_work(2)
+        z = (y if too_soon else x) + 1
+        torch.cuda.current_stream().wait_stream(side)
+        return y + z
+
+    graph, result = captured(branches)
+    with hostwait.record() as trace:
+        graph.replay()
+    assert trace.total_ms == pytest.approx(3, abs=0.05)
+    assert [each.kind for each in trace.findings] == ["stream-race"] * too_soon
+    assert too_soon or result.item() == 4
+
+
+@pytest.mark.parametrize(
+    ("order", "shares", "is_safe"),
+    [((0, 1), True, True), ((1, 0), True, False), ((1, 0), False, True)],
+)
+def test_a_replay_overwrites_the_outputs_of_later_graphs_in_its_pool(trace, order, shares, is_safe):
+    x, pool = torch.ones(4, device="cuda"), torch.cuda.graph_pool_handle() if shares else None
+    graphs, outputs = [torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()], []
+    for graph in graphs:
+        with torch.cuda.graph(graph, pool):
+            outputs.append(x * 2 + 1)
+    for number in order * 2:
+        graphs[number].replay()
+        outputs[number].clone()
+    assert not trace.findings
+    outputs[0] + outputs[1]
+    assert [each.kind for each in trace.findings] == ([] if is_safe else ["freed-before-replay"])
+
+
+def test_graphed_callables_train_as_the_module_does(trace):
+    batches, model = torch.randint(4, (3, 2, 5), device="cuda"), Mixed().cuda()
+    twin = copy.deepcopy(model)
+    torch.cuda.make_graphed_callables(model, (batches[0].clone(),))
+    for batch in batches:
+        for each in (model, twin):
+            torch.manual_seed(0)
+            each.zero_grad()
+            each(batch).square().sum().backward()
+        assert torch.equal(model.rnn.weight_ih_l0.grad, twin.rnn.weight_ih_l0.grad)
+    assert not trace.findings

@@ -92,7 +92,8 @@ def test_whatever_was_taken_can_be_handed_back():
         if live and chance.random() < 0.5:
             live.pop(chance.randrange(len(live))).in_use = False
         else:
-            live.append(memory.take(chance.randrange(3, 60) * MIB // 2, (0, chance.randrange(2))))
+            size, stream = chance.randrange(3, 60) * MIB // 2, (0, chance.randrange(2))
+            live.append(memory.take(size, stream, memory.pool))
         assert sum(each.size for each in live) <= memory.reserved
     for each in live:
         each.in_use = False

@@ -14,7 +14,10 @@ import hostwait
 def arguments():
     x, stream = torch.ones(1, device="cuda"), torch.cuda.current_stream()
     state = torch.cuda.get_rng_state()
-    return {"obj": x, "stream": stream, "new_state": state, "new_states": [state], "fraction": 1.0}
+    return {
+        **{"obj": x, "stream": stream, "new_state": state, "new_states": [state], "fraction": 1.0},
+        **{"callables": torch.relu, "sample_args": (x,)},
+    }
 
 
 @pytest.mark.parametrize("path", ["", "memory", "streams", "graphs", "random", "profiler", "nccl"])

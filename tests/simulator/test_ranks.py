@@ -74,6 +74,21 @@ def test_the_other_collectives():
     assert hostwait.run_ranks(work, world_size=3).results == [(1, 6), (6, 12), (3, 18)]
 
 
+def test_parts_may_differ_in_size_or_be_strided():
+    def work(rank):
+        parts = [torch.empty(size, device="cuda") for size in (0, 1, 2)]
+        dist.all_gather(parts, own(rank)[:rank])
+        share = torch.empty(rank, device="cuda")
+        dist.reduce_scatter(share, parts)
+        columns = torch.zeros(3, 3, device="cuda")
+        dist.all_gather(list(columns.T), own(rank))
+        return [part.tolist() for part in parts], share.tolist(), columns[1].tolist()
+
+    ranks = hostwait.run_ranks(work, world_size=3)
+    assert ranks.results == [([[], [2], [3, 6]], share, [2, 4, 6]) for share in ([], [6], [9, 18])]
+    assert not any(trace.findings for trace in ranks.traces)
+
+
 def test_a_late_rank_holds_up_the_devices_of_the_rest_but_not_their_hosts():
     def work(rank):
         hostwait.host_work(8 * (rank == 1))
@@ -125,6 +140,7 @@ def test_a_barrier_is_a_wait():
         (lambda rank: dist.all_reduce(own(0)[rank:]), r"Rank 1 called all_reduce\(2 x float32"),
         (lambda rank: dist.all_reduce(own(0), Op.MAX if rank else Op.SUM), "MAX"),
         (lambda rank: dist.broadcast(own(0), src=rank), "root 2"),
+        (lambda rank: dist.all_gather([own(0)[rank:]] * 3, own(0)[rank:]), r"all_gather\(2 x"),
         (lambda rank: dist.all_reduce(own(0)) if rank else dist.barrier(), "0 called barrier"),
     ],
 )
@@ -149,6 +165,11 @@ def test_ranks_that_disagree_are_diagnosed_even_if_they_catch_it(work, says):
         (lambda rank: dist.all_reduce(own(0)[::2]), ValueError, "contiguous"),
         (lambda rank: dist.all_gather([own(0)], own(0)), ValueError, "output holds 3"),
         (lambda rank: dist.broadcast(own(0), src=2), ValueError, "no rank 2"),
+        (lambda rank: dist.all_gather([own(0)[:1], own(0)], own(0)), ValueError, r"\[1, 3\]"),
+        (lambda rank: dist.all_reduce(own(0, torch.int16)), TypeError, "process group: Short"),
+        (lambda rank: dist.broadcast(own(0).to(torch.uint32), 0), TypeError, "group: UInt32"),
+        (lambda rank: dist.all_reduce(own(0).to(torch.float8_e5m2)), RuntimeError, "Float8"),
+        (lambda rank: dist.all_reduce(own(0).int(), Op.BOR), ValueError, "BOR with NCCL"),
         (lambda rank: dist.send(own(0), 1 - rank), NotImplementedError, "send"),
         (lambda rank: dist.new_group([0]), NotImplementedError, "further groups"),
         (lambda rank: hostwait.run_ranks(print), RuntimeError, "outside any rank"),

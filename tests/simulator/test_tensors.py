@@ -277,7 +277,6 @@ def test_host_copy_leaves_no_mark(trace):
         lambda: torch.sparse_coo_tensor([[0]], [1.0], (2,), device="cuda", check_invariants=True),
         lambda: nn.Embedding(2, 2, sparse=True).cuda()(ones(1).long()).sum().backward(),
         lambda: torch.quantize_per_tensor(ones(2), 0.1, 0, torch.qint8),
-        lambda: torch.cuda.make_graphed_callables(torch.relu, ()),
         lambda: type("Own", (nn.Parameter,), {})(torch.ones(2)).__setattr__("data", ones(2)),
         lambda: torch.from_dlpack(ones(2)),
     ],

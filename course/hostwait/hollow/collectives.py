@@ -79,11 +79,12 @@ def _collective(op: Any, original: Kernel) -> Kernel:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         named = dict(zip(names, args, strict=False)) | kwargs
         with machine.calling(name) as call, torch._C.DisableTorchFunction():
+            group = dist.ProcessGroup.unbox(named["process_group"])
+            machine.runtime.group_size.value = group.size()
             result = original(keys, *args, **kwargs)
             outputs = twins.tensors_in(args[:1])
             call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in outputs))
             machine.drain()
-            group = dist.ProcessGroup.unbox(named["process_group"])
             is_root = name == "broadcast" and named["root_rank"] == group.rank()
             if name not in ("send", "barrier") and not is_root:
                 with plainly():

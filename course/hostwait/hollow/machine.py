@@ -224,6 +224,8 @@ class Machine:
         elif kind == Kind.RECORD and capture and stream in capture.streams:
             capture.events.add(subject)
         elif kind == Kind.RECORD:
+            if capture:
+                capture.events.discard(subject)
             self.tell("recorded", subject, stream)
         elif kind == Kind.FOLLOW and capture and subject in capture.events:
             capture.streams.add(stream)

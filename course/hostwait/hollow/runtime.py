@@ -65,6 +65,7 @@ class Runtime:
         self.pending = ctypes.c_size_t.in_dll(library, "hollow_pending")
         self.devices = ctypes.c_int.in_dll(library, "hollow_devices")
         self.capacity = ctypes.c_size_t.in_dll(library, "hollow_capacity")
+        self.group_size = ctypes.c_int.in_dll(library, "hollow_group_size")
         self.answer = library.hollow_answer
         self.answer.argtypes = [ctypes.c_int64]
         self.clear = library.hollow_clear

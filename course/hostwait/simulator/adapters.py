@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 
-from hostwait.simulator import autocast, backward, placement, private
+from hostwait.simulator import autocast, backward, gloo, placement, private
 from hostwait.simulator.findings import watch
 from hostwait.simulator.machine import machine
 from hostwait.simulator.mode import CudaMode
@@ -28,8 +28,8 @@ def _watch_backward(
     placement.check_gradients(outputs, gradients)
     with private.DisableTorchFunction():
         # autograd.grad ends no step, and a graph to be differentiated again is kept on purpose.
-        watch.before_backward(outputs, ends_step=kwargs["accumulate_grad"] and not create_graph)
-    with backward.on_forward_streams(outputs):
+        nodes = watch.before_backward(outputs, kwargs["accumulate_grad"] and not create_graph)
+    with backward.on_forward_streams(outputs, nodes):
         return _run_backward(outputs, gradients, retain_graph, create_graph, *args, **kwargs)
 
 
@@ -106,6 +106,7 @@ REPLACEMENTS: list[tuple[Any, dict[str, Any]]] = [
     (Tensor, {"_make_subclass": staticmethod(_make_subclass)}),
     (UninitializedTensorMixin, {"materialize": _materialize}),
     (torch.distributed, {"init_process_group": _refuse_nccl}),
+    (torch.distributed.Work, gloo.WORK),
     (torch.jit.ScriptModule, {"_apply": _convert_script_module}),
     (torch.autograd, {"_engine_run_backward": _watch_backward}),
     (private.autograd, {"_push_saved_tensors_default_hooks": _push_hooks_that_see_cuda}),

@@ -19,6 +19,7 @@ from hostwait.trace.log import Stream
 Streams = tuple[Stream, ...]  # The current one of each device.
 _DEFAULTS = tuple((device, 0) for device in range(DEVICE_COUNT))
 _MOST_CHANGES = 20_000
+_HOME = "hostwait.streams"
 
 
 def select(stream: Stream) -> None:
@@ -42,32 +43,41 @@ def _remember() -> None:
 
 
 @contextmanager
-def on_forward_streams(outputs: Iterable[Any]) -> Iterator[None]:
+def on_forward_streams(outputs: Iterable[Any], nodes: list[Node]) -> Iterator[None]:
     caller = tuple(machine.selected.queues)
     roots = [root.grad_fn for root in graph.tensors_in(outputs) if root.grad_fn is not None]
     homes = _homes(roots) if machine.selected.history else {}
+    for leaf in filter(graph.is_leaf, nodes):
+        leaf.metadata.setdefault(_HOME, homes.get(leaf, _DEFAULTS))
     used = {caller, *homes.values()}
     if len(used) == 1:
         yield
         return
     senders: defaultdict[Node, set[Streams]] = defaultdict(set, {root: {caller} for root in roots})
 
-    def before(node: Node, grads: Any) -> None:
-        _use(homes[node], after=senders[node])
+    reached: set[Streams] = set()
 
-    def after(node: Node, *grads: Any) -> None:
-        for receiver in graph.inputs(node):
-            _use(homes[node], after=senders[receiver])  # This gradient is added to theirs.
-            senders[receiver].add(homes[node])
+    def before(node: Node, grads: Any = None) -> None:
+        reached.add(homes[node])
+        _use(homes[node], after=senders.pop(node, ()))
+
+    def after(node: Node, grads: Any, *_: Any) -> None:
+        for (receiver, _number), grad in zip(node.next_functions, grads, strict=False):
+            if receiver is not None and grad is not None:
+                _refuse_default_stream(receiver, homes[receiver], homes[node])
+                _use(homes[node], after=senders[receiver])  # This gradient is added to theirs.
+                senders[receiver].add(homes[node])
 
     with ExitStack() as undo:
         for node in homes:
             undo.callback(node.register_prehook(partial(before, node)).remove)
             undo.callback(node.register_hook(partial(after, node)).remove)
-        undo.callback(_use, caller, after=used)
+        undo.callback(_use, caller, after=reached)
         undo.callback(setattr, machine, "guarded", machine.guarded)
         machine.guarded = next(numbers), {stream for streams in used for stream in streams}
         yield
+        for node in list(senders):  # autograd.grad takes a node's gradient, and does not run it.
+            before(node)
 
 
 def _homes(roots: list[Node]) -> dict[Node, Streams]:
@@ -77,10 +87,21 @@ def _homes(roots: list[Node]) -> dict[Node, Streams]:
     for node in sorted(made, key=graph.number):
         changes = bisect_right(history, graph.number(node), key=itemgetter(0))
         homes[node] = history[changes - 1][1] if changes else _DEFAULTS
-        # A parameter's node has no number. It was made when the parameter was first used.
+        # A parameter's node has no number. It was made when the parameter was first used, which
+        # was in an earlier step if that step's graph is still alive.
         for leaf in filter(graph.is_leaf, graph.inputs(node)):
-            homes.setdefault(leaf, homes[node])
+            homes.setdefault(leaf, leaf.metadata.get(_HOME, homes[node]))
     return homes
+
+
+def _refuse_default_stream(receiver: Node, streams: Streams, senders: Streams) -> None:
+    for stream, sender in zip(streams, senders, strict=True):
+        if stream in _DEFAULTS and machine.is_capturing(sender):
+            raise RuntimeError(
+                f"During CUDA graph capture, autograd node '{receiver.name()}' has a stale "
+                "reference to the default stream (stream 0) from warmup. Warm up on a side "
+                "stream, or delete the earlier loss and outputs before the capture."
+            )
 
 
 def _use(streams: Streams, after: Iterable[Streams]) -> None:

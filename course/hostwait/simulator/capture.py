@@ -7,6 +7,7 @@ shapes, and is noted with the memory that it will use in a replay.
 from __future__ import annotations
 
 import copy
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -16,13 +17,15 @@ import torch
 from torch import Tensor
 
 from hostwait.simulator.dry_run import dry_run
-from hostwait.simulator.machine import Allocation, machine, numbers
+from hostwait.simulator.machine import Allocation, machine
+from hostwait.simulator.memory import Memory, Pool
 from hostwait.simulator.naming import HOST, index_of, unsupported
 from hostwait.simulator.operators import Operator
 from hostwait.simulator.private import tree_flatten, tree_map_only
 from hostwait.simulator.tensor import DeviceTensor, is_pinned, unobserved, values_of
 from hostwait.trace import Site, sites
-from hostwait.trace.log import Kernel, Stream
+from hostwait.trace.log import Entry, Follow, Kernel, Record, Stream
+from hostwait.trace.races import Races
 
 _COPIES = ("_to_copy", "copy_")
 _COPIES_INSIDE_A_WAIT = ("item", "print", "equal")  # These fail at the wait, not at the copy.
@@ -37,19 +40,58 @@ class Step(NamedTuple):
 
 
 class Capture:
-    def __init__(self, stream: Stream) -> None:
-        self.stream = stream
+    """Like CUDA's, it starts on one stream. Another joins it by waiting for a captured event."""
+
+    def __init__(self, stream: Stream, pool: Pool, is_relaxed: bool) -> None:
+        self.stream, self.pool = stream, pool
+        self.entries: list[Entry] = []  # The graph's own log.
+        self._streams = {stream}
+        self._events: set[int] = set()
+        self._strict_thread = None if is_relaxed else threading.get_ident()
         self.kernels: list[Kernel] = []
         self.steps: list[Step] = []
         self.spoiled_by: Site | None = None
-        # Memory from before the capture, with the line that first used it. No graph keeps it alive.
+        # Memory from outside the pool, with the line that first used it. No graph keeps it alive.
         self.borrowed: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
-        self._first_block = next(numbers)
         self._explained = 0  # How many of the kernels have a step.
 
     def takes(self, stream: Stream) -> bool:
-        """Every side stream of the device is taken to have joined the capture."""
-        return stream[0] == self.stream[0] and stream[1] != 0
+        return stream in self._streams
+
+    def pool_for(self, stream: Stream, memory: Memory) -> Pool:
+        return self.pool if self.takes(stream) and stream[0] == self.stream[0] else memory.pool
+
+    def take_record(self, record: Record) -> bool:
+        """Adds the entry to the graph if it belongs there, and says whether it did."""
+        if not self.takes(record.stream):
+            self._events.discard(record.event)
+            return False
+        self._events.add(record.event)
+        self.entries.append(record)
+        return True
+
+    def take_follow(self, follow: Follow) -> bool:
+        """The same for a stream's wait. Captured work and other work cannot wait for each other."""
+        if follow.event not in self._events:
+            if self.takes(follow.stream):
+                self.forbid("dependency created on uncaptured work in another stream")
+            return False
+        if follow.stream[1] == 0:
+            self.forbid(
+                "operation would make the legacy stream depend on a capturing blocking stream"
+            )
+        self._streams.add(follow.stream)
+        self.entries.append(follow)
+        return True
+
+    def check_wait(self, stream: Stream | None, event: int | None) -> None:
+        """Captured work has not run, so the host can neither wait for it nor ask about it.
+
+        Unless the capture is relaxed, its thread may not wait for any other work either.
+        """
+        is_outside = not self.takes(stream) if stream else event is not None
+        if not is_outside or threading.get_ident() == self._strict_thread:
+            self.forbid()
 
     def launched(self, kernel: Kernel) -> None:
         if self.spoiled_by is not None:
@@ -62,6 +104,7 @@ class Capture:
                 "pin_memory=True."
             )
         self.kernels.append(kernel)
+        self.entries.append(kernel._replace(dispatch=0.0, call=0.0))
 
     def forbid(self, what: str = "operation not permitted when stream is capturing") -> NoReturn:
         self.spoiled_by = self.spoiled_by or sites.here()
@@ -79,8 +122,8 @@ class Capture:
     ) -> Any:
         """Runs an operator. If its stream is being captured, it only becomes a step."""
         inputs = _tensors((args, kwargs))
-        devices = {x._index for x in inputs if isinstance(x, DeviceTensor)}
-        devices.add(index_of(kwargs.get("device")))
+        devices = [index_of(kwargs.get("device"))]
+        devices += (x._index for x in inputs if isinstance(x, DeviceTensor))
         is_captured = any(self.takes(s) for s in machine.selected.queues if s[0] in devices)
         if operator.is_composite or not (operator.launches and is_captured):
             return runner(operator, args, kwargs)
@@ -109,21 +152,31 @@ class Capture:
             return
         self._explained = len(self.kernels)
         for tensor in inputs:
-            if isinstance(tensor, DeviceTensor) and tensor._allocation.block < self._first_block:
+            # What a private pool holds stays reserved, even after its tensor is freed.
+            if isinstance(tensor, DeviceTensor) and not tensor._allocation.pool.graphs:
                 use = weakref.ref(tensor._allocation), self.kernels[-1].site
                 self.borrowed.setdefault(tensor._allocation.block, use)
         with unobserved():
-            places = [x if x is None else values_of(x).detach() for x in outputs]
+            places = [x if x is None else values_of(x).data for x in outputs]
+            for place in places:  # New memory holds nothing until a replay: NaN, or else zero.
+                if place is not None:
+                    place.fill_(torch.nan if place.is_floating_point() else 0)
         self.steps.append(Step(compute, places, torch.is_inference_mode_enabled()))
 
     def end(self) -> None:
-        """New memory holds nothing until a replay: NaN, or else zero."""
-        with unobserved(), torch.inference_mode():
-            for output in (x for step in self.steps for x in step.outputs if x is not None):
-                output.fill_(torch.nan if output.is_floating_point() else 0)
         if self.spoiled_by is not None:
             raise self.spoiled()
         self._require_steps()
+        order = Races(lambda race: None)
+        for entry in self.entries:
+            order.apply(entry)
+        for kernel in reversed(self.kernels):
+            if not order.follows(self.stream, kernel.stream):
+                raise torch.AcceleratorError(
+                    "CUDA error: capturing stream has unjoined work\n"
+                    f"The simulator saw that work at line {kernel.site.line}: {kernel.site.source}"
+                    "\nBefore the capture ends, make its stream wait for that one: wait_stream()."
+                )
 
     def compute(self) -> None:
         for compute, outputs, in_inference_mode in self.steps:

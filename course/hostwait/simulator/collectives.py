@@ -18,6 +18,20 @@ _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "MIN": torch.minimum,
     "MAX": torch.maximum,
 }
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
+_DTYPES = {
+    *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64, *_FLOAT8),
+}
+_CPP_NAMES = {
+    torch.int16: "Short",
+    torch.uint16: "UInt16",
+    torch.uint32: "UInt32",
+    torch.uint64: "UInt64",
+    torch.complex32: "ComplexHalf",
+    torch.complex64: "ComplexFloat",
+    torch.complex128: "ComplexDouble",
+}
 
 
 class CollectiveMismatch(RuntimeError):
@@ -35,6 +49,7 @@ class Request:
     root: int | None = None
     ready_at: float = 0.0  # When its kernel starts.
     site: Site = field(default_factory=sites.here)
+    sizes: Sequence[int] = ()  # Of each rank's part, if the parts are not all of one size.
 
     def __post_init__(self) -> None:
         for tensor in (*self.sent, *self.received):
@@ -42,6 +57,15 @@ class Request:
                 raise RuntimeError(f"No backend type associated with device type {tensor.device}")
             if not tensor.is_contiguous() and not _is_channels_last(tensor):
                 raise ValueError("Tensors must be contiguous")
+            if tensor.dtype not in _DTYPES:
+                name = _CPP_NAMES.get(tensor.dtype, tensor.dtype)
+                raise TypeError(
+                    f"Input tensor data type is not supported for NCCL process group: {name}"
+                )
+            if self.op and tensor.dtype in _FLOAT8:
+                raise RuntimeError("Unsupported Float8 type for NCCL reduction")
+        if self.op in ("BAND", "BOR", "BXOR"):
+            raise ValueError(f"Cannot use ReduceOp.{self.op} with NCCL")
         if self.op and self.op not in _COMBINE:
             raise unsupported(f"ReduceOp.{self.op}", f"Use one of {', '.join(_COMBINE)}.")
         if self.op == "AVG" and self.sent[0].dtype == torch.bool:
@@ -52,7 +76,8 @@ class Request:
         parts = [self.op, "" if self.root is None else f"root {self.root}"]
         if tensors := self.sent or self.received:
             dtype = str(tensors[0].dtype).removeprefix("torch.")
-            parts.insert(0, f"{_count(tensors):,} x {dtype}")
+            count = list(self.sizes) if self.sizes else f"{_count(tensors):,}"
+            parts.insert(0, f"{count} x {dtype}")
         return f"{self.name}({', '.join(filter(None, parts))})"
 
 
@@ -105,7 +130,9 @@ def perform(requests: Sequence[Request]) -> float:
         whole = reduce(_COMBINE[first.op], parts) if first.op else torch.cat(parts)
         if first.op == "AVG":
             whole = whole.div(ranks, rounding_mode=None if whole.is_floating_point() else "trunc")
-        shares = whole.tensor_split(ranks) if first.name == "reduce_scatter" else [whole] * ranks
+        shares: Sequence[Tensor] = [whole] * ranks
+        if first.name == "reduce_scatter":
+            shares = whole.split(first.sizes) if first.sizes else whole.tensor_split(ranks)
         for request, share in zip(requests, shares, strict=True):
             if request.received:
                 _fill(request, share)

@@ -73,6 +73,8 @@ def _reset_counts(device: Any = None) -> None:
 
 
 def _empty_cache() -> None:
+    if machine.capture is not None:
+        return
     machine.wait(general.EMPTY_CACHE, "empty_cache")
     for memory in machine.memory:
         memory.release()

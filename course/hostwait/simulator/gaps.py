@@ -16,6 +16,7 @@ _MODULES = ("gds", "graphs", "green_contexts", "jiterator", "memory", "nccl", "p
 _AS_THEY_ARE = {
     *("classproperty", "cudaStatus", "get_gencode_flags", "is_available", "is_tf32_supported"),
     *("memory_cached", "max_memory_cached", "reset_max_memory_cached", "profile"),
+    "make_graphed_callables",
 }
 _ALSO_REFUSED = {"_record_memory_history", "_dump_snapshot", "_snapshot"}  # Documented, if private.
 

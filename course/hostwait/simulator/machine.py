@@ -31,6 +31,7 @@ from hostwait.trace import (
 )
 from hostwait.trace.log import (
     Allocate,
+    Entry,
     Follow,
     Free,
     Kernel,
@@ -56,25 +57,31 @@ _entry: Any = tuple.__new__  # A named tuple's own constructor takes three times
 class Allocation:
     """One storage's share of a device's memory. A tensor and its views hold the same one."""
 
-    __slots__ = ("__weakref__", "block", "hidden_write", "large", "memory", "size")
+    __slots__ = ("__weakref__", "block", "hidden_write", "large", "memory", "pool", "size")
 
     def __init__(self, memory: Memory, size: int, site: Site | None = None) -> None:
         self.memory = memory
         self.size = size = size + -size % _BLOCK_BYTES
         stream = machine.selected.queues[memory.device]
+        capture = machine.capture
+        self.pool = pool = memory.pool if capture is None else capture.pool_for(stream, memory)
         if size > SMALL:
-            self.large: Block | None = memory.take(size, stream)
+            self.large: Block | None = memory.take(size, stream, pool)
         else:
-            if size > memory.small_room:
-                memory.make_small_room()
-            memory.small_room -= size
+            if size > pool.small_room:
+                memory.make_small_room(pool)
+            pool.small_room -= size
             self.large = None
         self.block = block = next(numbers)
         self.hidden_write: tuple[int, Site] | None = None  # The last one through `.data`.
         memory.allocated = allocated = memory.allocated + size
         if allocated > memory.peak:
             memory.peak = allocated
-        machine.pending.append(_entry(Allocate, (block, size, stream, site or sites.here())))
+        entry = _entry(Allocate, (block, size, stream, site or sites.here()))
+        machine.pending.append(entry)
+        if pool.history is not None:
+            pool.history.append(entry)
+            capture.entries.append(entry)
 
     def grow(self, size: int) -> None:
         if size > self.size:
@@ -86,6 +93,7 @@ class Allocation:
         self.size, other.size = other.size, self.size
         self.block, other.block = other.block, self.block
         self.large, other.large = other.large, self.large
+        self.pool, other.pool = other.pool, self.pool
 
     def __del__(self) -> None:
         try:
@@ -94,9 +102,11 @@ class Allocation:
             return
         memory.allocated -= self.size
         if large is None:
-            memory.small_room += self.size
+            self.pool.small_room += self.size
         else:
             large.in_use = False
+        if self.pool.history is not None:
+            self.pool.history.append(Free(self.block))
         if machine is not None and machine.on:  # At exit, the module may be gone first.
             machine.free(self.block)
 
@@ -131,6 +141,9 @@ class Machine(Journal):
         self.guarded: tuple[int, set[Stream]] | None = None  # See `free`.
         self.sync_debug_mode = 0
         self.capture: Any = None  # The CUDA graph's Capture, while one is under way.
+        # Blocks that a graph's replay has overwritten, each with what to do if it is read.
+        self.overwritten: dict[int, Callable[[Site], None]] = {}
+        self._named_streams: dict[str, Stream] = {}
         self.notes: list[str] = []
 
     def free(self, block: int) -> None:
@@ -138,18 +151,37 @@ class Machine(Journal):
         if not self.has_streams:  # Where a block was freed matters only to a race.
             self.pending.append(_entry(Free, (block, _NOWHERE)))
             return
+        entries: list[Entry] = []
         if self.guarded is not None and block >= self.guarded[0]:
             # Autograd calls record_stream on the gradients that it passes between streams.
-            self.pending.extend(Share(block, stream) for stream in self.guarded[1])
-        self.pending.append(Free(block, sites.here()))
+            entries += (Share(block, stream) for stream in self.guarded[1])
+        entries.append(Free(block, sites.here()))
+        self.pending += entries
+        self.overwritten.pop(block, None)
+        if self.capture is not None:
+            self.capture.entries += entries
+
+    def share(self, block: int, stream: Stream) -> None:
+        """`record_stream`."""
+        self.emit(Share(block, stream))
+        if self.capture is not None:
+            self.capture.entries.append(Share(block, stream))
 
     def _free_cache(self, device: int) -> None:
-        self.wait(CACHE_FULL, "empty_cache", device=device)
+        """Handing memory back makes the host wait, so the allocator never does it in a capture."""
+        if self.capture is None and self.memory[device].release():
+            self.wait(CACHE_FULL, "empty_cache", device=device)
 
     def new_stream(self, device: int) -> Stream:
         self.expect_races(between_streams=True)
         self._streams_made[device] += 1
         return device, (self._streams_made[device] - 1) % STREAM_POOL + 1
+
+    def named_stream(self, name: str, device: int) -> Stream:
+        """A stream that torch makes on first use and then keeps, such as the one for captures."""
+        if name not in self._named_streams:
+            self._named_streams[name] = self.new_stream(device)
+        return self._named_streams[name]
 
     def spend(self, duration: float, label: str = "") -> None:
         """Keeps the host busy."""
@@ -176,18 +208,22 @@ class Machine(Journal):
             self.capture.launched(_entry(Kernel, fields))
             self.spend(costs.DISPATCH + costs.LAUNCH)
             return
+        if self.overwritten:
+            self._use_overwritten(reads, writes, site)
         self.requests += 1
         self.pending.append(_entry(Kernel, fields))
         if len(self.pending) >= self.batch:
             self.flush()
 
+    def _use_overwritten(self, reads: Regions, writes: Regions, site: Site) -> None:
+        for block, _ in writes:
+            self.overwritten.pop(block, None)
+        for block, _ in reads:
+            if report := self.overwritten.get(block):
+                report(site)
+
     def is_capturing(self, stream: Stream) -> bool:
         return self.capture is not None and self.capture.takes(stream)
-
-    def _forbid_in_capture(self, stream: Stream | None) -> None:
-        """Captured work has not run, so the host can neither wait for it nor ask about it."""
-        if self.capture is not None and (stream is None or self.capture.takes(stream)):
-            self.capture.forbid()
 
     def transfer(
         self,
@@ -206,14 +242,20 @@ class Machine(Journal):
             else:
                 self.flush()  # The host's next touch of pinned memory may race with this.
 
+    def record(self, event: int, stream: Stream) -> None:
+        if self.capture is None or not self.capture.take_record(Record(event, stream)):
+            self.emit(Record(event, stream))
+
+    def follow_event(self, stream: Stream, event: int) -> None:
+        """Later work on `stream` starts only after the event."""
+        if self.capture is None or not self.capture.take_follow(Follow(stream, event)):
+            self.emit(Follow(stream, event))
+
     def follow(self, stream: Stream, other: Stream) -> None:
         """Later work on `stream` starts only after what is on `other` now."""
-        if stream == (other[0], 0) and self.is_capturing(other):
-            self.capture.forbid(
-                "operation would make the legacy stream depend on a capturing blocking stream"
-            )
-        self.pending.extend((Record(_PASSING_EVENT, other), Follow(stream, _PASSING_EVENT)))
-        self.flush()
+        with self._lock:
+            self.record(_PASSING_EVENT, other)
+            self.follow_event(stream, _PASSING_EVENT)
 
     def forget(self, event: int) -> None:
         self.clock.events.pop(event, None)
@@ -229,7 +271,8 @@ class Machine(Journal):
         device: int | None = None,
     ) -> None:
         """Waits for a stream, an event, a device, or else for everything."""
-        self._forbid_in_capture(stream)
+        if self.capture is not None:
+            self.capture.check_wait(stream, event)
         blame = self.selected.blame
         if blame is not None and blame[1].kind is rule.kind:
             op, rule = blame
@@ -256,7 +299,8 @@ class Machine(Journal):
 
     def poll(self, *, stream: Stream | None = None, event: int | None = None) -> bool:
         """Whether the stream or the event is done. If so, the host now knows it."""
-        self._forbid_in_capture(stream)
+        if self.capture is not None:
+            self.capture.check_wait(stream, event)
         seen = Sync(None, stream=stream, event=event)
         with self._lock:
             self.spend(costs.POLL)

@@ -6,10 +6,11 @@ there. Smaller ones are so many that they are only added up, as if they packed w
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from hostwait.trace.log import Stream
+from hostwait.trace.log import Allocate, Free, Stream
 
 MIB = 2**20
 DEFAULT_SIZE = 16 * 2**30
@@ -20,41 +21,59 @@ _SHARED_SEGMENT = 20 * MIB  # For a block below half of it.
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """A stretch of one segment. Only the stream that reserved the segment can reuse it."""
+    """A part of one segment. Only the stream that reserved the segment can reuse it."""
 
     size: int
     stream: Stream
     in_use: bool = True
 
 
+class Pool:
+    """Segments whose free blocks are reused. A CUDA graph allocates from a private pool."""
+
+    def __init__(self, is_private: bool = False) -> None:
+        self.segments: list[list[Block]] = []
+        self.small_room = 0  # Reserved for small blocks, and not in use.
+        self.graphs: weakref.WeakSet[object] = weakref.WeakSet()  # They keep all of it reserved.
+        self.history: list[Allocate | Free] | None = [] if is_private else None
+
+    def free_blocks(self) -> Iterator[tuple[list[Block], Block]]:
+        """Each with its segment. Neighbours are merged only now, as a free may come at any time."""
+        for segment in self.segments:
+            for number in range(len(segment) - 1, 0, -1):
+                if not (segment[number].in_use or segment[number - 1].in_use):
+                    segment[number - 1].size += segment.pop(number).size
+            yield from ((segment, block) for block in segment if not block.in_use)
+
+
 class Memory:
     error: type[Exception] = MemoryError  # torch's own, once it is loaded.
 
-    def __init__(self, device: int, stall: Callable[[int], None]) -> None:
+    def __init__(self, device: int, free_cache: Callable[[int], None]) -> None:
         self.device = device
         self.size = DEFAULT_SIZE
         self.fraction = 1.0  # The share of the device that the process has limited itself to.
         self.allocated = self.peak = 0
         self.reserved = self.peak_reserved = 0
-        self.small_room = 0  # Reserved for small blocks, and not in use.
         self.retries = self.failures = 0
-        self._segments: list[list[Block]] = []
-        self._stall = stall  # Handing memory back makes the host wait.
+        self.pool = Pool()
+        self.private_pools: dict[tuple[int, int], Pool] = {}  # By handle.
+        self._free_cache = free_cache  # Called with the device, before it gives up.
 
-    def make_small_room(self) -> None:
+    def make_small_room(self, pool: Pool) -> None:
         self._reserve(_PAGE)
-        self.small_room += _PAGE
+        pool.small_room += _PAGE
 
-    def take(self, size: int, stream: Stream) -> Block:
-        """The best fit in the cache, or else a new segment. To free it, clear its `in_use`."""
+    def take(self, size: int, stream: Stream, pool: Pool) -> Block:
+        """The best fit in the pool, or else a new segment. To free it, clear its `in_use`."""
         fits = (
-            pair for pair in self._cached() if pair[1].stream == stream and pair[1].size >= size
+            pair for pair in pool.free_blocks() if pair[1].stream == stream and pair[1].size >= size
         )
         best = min(fits, key=lambda pair: pair[1].size, default=None)
         if best is None:
             block = Block(_SHARED_SEGMENT if 2 * size < _SHARED_SEGMENT else _pages(size), stream)
             self._reserve(block.size)
-            self._segments.append(segment := [block])
+            pool.segments.append(segment := [block])
         else:
             segment, block = best
             block.in_use = True
@@ -64,34 +83,27 @@ class Memory:
         return block
 
     def release(self) -> int:
-        """Hands back every segment that no tensor is in. Returns their bytes."""
-        idle = [segment for segment, _ in self._cached() if len(segment) == 1]
-        self._segments = [segment for segment in self._segments if segment not in idle]
-        small = self.small_room - self.small_room % _PAGE
-        self.small_room -= small
-        released = small + sum(segment[0].size for segment in idle)
-        self.reserved -= released
-        return released
+        """Hands back every segment that no tensor is in and no graph needs. Returns their bytes."""
+        before = self.reserved
+        for pool in (self.pool, *self.private_pools.values()):
+            if not pool.graphs:
+                idle = [segment for segment, _ in pool.free_blocks() if len(segment) == 1]
+                pool.segments = [segment for segment in pool.segments if segment not in idle]
+                small = pool.small_room - pool.small_room % _PAGE
+                pool.small_room -= small
+                self.reserved -= small + sum(segment[0].size for segment in idle)
+        return before - self.reserved
 
     def refuse_if_hopeless(self, size: int) -> None:
         """For a request that the host should not even try to compute."""
         if size > self.size:
             raise self._full(_pages(size))
 
-    def _cached(self) -> Iterator[tuple[list[Block], Block]]:
-        """The free blocks. Neighbours are merged only now, as a free may come at any moment."""
-        for segment in self._segments:
-            for number in range(len(segment) - 1, 0, -1):
-                if not (segment[number].in_use or segment[number - 1].in_use):
-                    segment[number - 1].size += segment.pop(number).size
-            yield from ((segment, block) for block in segment if not block.in_use)
-
     def _reserve(self, size: int) -> None:
         limit = self.size * self.fraction
         if self.reserved + size > limit:
             self.retries += 1
-            if self.release():
-                self._stall(self.device)
+            self._free_cache(self.device)
             if self.reserved + size > limit:
                 raise self._full(size)
         self.reserved += size

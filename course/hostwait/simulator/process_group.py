@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -30,17 +31,17 @@ class Work(dist.Work):
 
     def __init__(self, request: Request, done: Event) -> None:
         super().__init__()
-        self._request, self._done = request, done
+        self._request, self.done = request, done
 
     def wait(self, timeout: Any = None) -> bool:
-        self._done.wait()
+        self.done.wait()
         if self._request.name == "barrier" or timeout:
             op = "Work.wait" if self._request.sent or self._request.received else "barrier"
             machine.drain(_BARRIER if op == "barrier" else general.SYNCHRONIZE_STREAM, op, 0)
         return True
 
     def is_completed(self) -> bool:
-        return self._done.query()
+        return self.done.query()
 
     def result(self) -> list[Tensor]:
         return list(self._request.received)
@@ -75,6 +76,8 @@ class Group(dist.ProcessGroup):
         tensors, queue = (*request.sent, *request.received), self._stream._queue
         if any(tensor.device != SHOWN[0] for tensor in tensors):
             raise RuntimeError('Each simulated rank has one GPU of its own, which it calls "cuda".')
+        if current_stream(0).is_capturing():
+            raise unsupported("a collective in a CUDA graph")
         self._stream.wait_stream(current_stream(0))
         for tensor in tensors:
             tensor.record_stream(self._stream)  # type: ignore[arg-type]
@@ -103,19 +106,42 @@ class Group(dist.ProcessGroup):
         return self._launch(Request("broadcast", sent, received, root=self._root(opts)))
 
     def allgather(self, outputs: Any, tensors: Tensors, opts: Any = None) -> Work:  # type: ignore[override]
-        return self._launch(Request("all_gather", tensors, outputs[0]))
+        sizes = self._unequal_sizes(outputs[0], tensors[0])
+        # NCCL gathers into a buffer of its own, so these outputs need not be contiguous.
+        buffers = outputs[0] if sizes else [output.contiguous() for output in outputs[0]]
+        work = self._launch(Request("all_gather", tensors, buffers, sizes=sizes))
+        for output, buffer in zip(outputs[0], buffers, strict=True):
+            if output is not buffer:
+                with self._stream, torch.no_grad():
+                    output.copy_(buffer)
+                    work.done.record()
+        return work
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self._launch(Request("all_gather", [tensor], [output]))
 
     def reduce_scatter(self, outputs: Tensors, tensors: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        return self._launch(Request("reduce_scatter", tensors[0], outputs, _op(opts)))
+        sizes = self._unequal_sizes(tensors[0], outputs[0])
+        return self._launch(Request("reduce_scatter", tensors[0], outputs, _op(opts), sizes=sizes))
 
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
         return self._launch(Request("reduce_scatter", [tensor], [output], _op(opts)))
 
     def barrier(self, opts: Any = None) -> Work:
         return self._launch(Request("barrier", (), ()))
+
+    def _unequal_sizes(self, parts: Tensors, own: Tensor) -> list[int]:
+        """The sizes of the ranks' parts, or an empty list if they are all the same."""
+        sizes = [part.numel() for part in parts]
+        if len(set(sizes)) <= 1:
+            return []
+        if len(sizes) != self.size() or sizes[self.rank()] != own.numel():
+            raise ValueError(
+                f"The list has tensors of {sizes} elements. It needs one for each of the "
+                f"{self.size()} ranks, and that of rank {self.rank()} must have the same number of "
+                f"elements as the rank's own tensor, which has {own.numel()}."
+            )
+        return sizes
 
     def _root(self, opts: Any) -> int:
         if not 0 <= opts.rootRank < self.size():

@@ -9,7 +9,7 @@ import torch
 from hostwait.rules import general
 from hostwait.simulator import backward
 from hostwait.simulator.machine import machine, numbers
-from hostwait.simulator.naming import SHOWN, chosen_index
+from hostwait.simulator.naming import SHOWN, chosen_index, unsupported
 from hostwait.trace import costs, log
 
 
@@ -34,7 +34,9 @@ class Stream:
 
     def wait_event(self, event: Event) -> None:
         machine.spend(costs.POLL)
-        machine.emit(log.Follow(self._queue, event._number))
+        if event.device is not None:
+            event._refuse_external(self)
+            machine.follow_event(self._queue, event._number)
 
     def wait_stream(self, stream: Stream) -> None:
         machine.spend(2 * costs.POLL)
@@ -69,8 +71,15 @@ class Stream:
 class Event:
     """A marker in a stream, done when everything queued before it is."""
 
-    def __init__(self, enable_timing: bool = False, *flags: bool, **named_flags: bool) -> None:
-        self._timed = enable_timing
+    def __init__(
+        self,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+    ) -> None:
+        self._timed, self._is_external = enable_timing, external
+        self._is_captured = False  # Then it only orders a graph's kernels, and is never done.
         self._number = next(numbers)
         self._done_at = 0.0
         self.device: Any = None
@@ -81,18 +90,27 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         stream = stream or current_stream()
+        if self.device not in (None, stream.device):
+            raise RuntimeError(
+                f"Event device {self.device.index} does not match recording stream's device "
+                f"{stream.device_index}."
+            )
+        self._refuse_external(stream)
         machine.spend(costs.POLL)
-        machine.emit(log.Record(self._number, stream._queue))
-        self._done_at = machine.clock.events[self._number]
+        machine.record(self._number, stream._queue)
+        self._is_captured = stream.is_capturing()
+        self._done_at = machine.clock.events.get(self._number, 0.0)
         self.device = stream.device
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or current_stream()).wait_event(self)
 
     def query(self) -> bool:
-        return machine.poll(event=self._number)
+        self._refuse_captured()
+        return self.device is None or machine.poll(event=self._number)
 
     def synchronize(self) -> None:
+        self._refuse_captured()
         if self.device is not None:
             machine.wait(general.SYNCHRONIZE_EVENT, "Event.synchronize", event=self._number)
 
@@ -103,10 +121,23 @@ class Event:
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if any(event.device is None for event in both):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
+        for event in both:
+            event._refuse_captured()
         # An earlier simulation's events are unknown to this one's clock, and long done.
         if any(machine.now < machine.clock.events.get(event._number, 0) for event in both):
             raise RuntimeError("Both events must be completed before calculating elapsed time.")
         return (end_event._done_at - self._done_at) / 1000
+
+    def _refuse_captured(self) -> None:
+        if self._is_captured:
+            what = "operation not permitted on an event last recorded in a capturing stream"
+            if machine.capture is not None:
+                machine.capture.forbid(what)
+            raise torch.AcceleratorError(f"CUDA error: {what}")
+
+    def _refuse_external(self, stream: Stream) -> None:
+        if self._is_external and stream.is_capturing():
+            raise unsupported("an external event in a CUDA graph")
 
     def __repr__(self) -> str:
         return f"<torch.cuda.Event {'uninitialized' if self.device is None else 'simulated'}>"

@@ -19,7 +19,6 @@ from hostwait.simulator.naming import CARRIERS, SHOWN, unsupported
 from hostwait.simulator.private import DisableTorchFunction, TensorBase
 from hostwait.simulator.storage import DeviceStorage, adopt
 from hostwait.trace import Site, costs
-from hostwait.trace.log import Share
 from hostwait.trace.regions import View
 
 _make_shell = private.make_wrapper_subclass
@@ -71,7 +70,7 @@ class DeviceTensor(torch.Tensor):
             assign_data(self, value)
 
     def record_stream(self, stream: Any) -> None:
-        machine.emit(Share(self._allocation.block, stream._queue))
+        machine.share(self._allocation.block, stream._queue)
 
     def tolist(self) -> Any:
         values = download(self, general.COPY_TO_HOST, "tolist")

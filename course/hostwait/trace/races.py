@@ -91,6 +91,10 @@ class Races:
     def launches(self, stream: Stream) -> int:
         return self._streams[stream].get(stream, 0)
 
+    def follows(self, stream: Stream, other: Stream) -> bool:
+        """Whether the stream's next launch is sure to start after all of the other's so far."""
+        return self._done(other, stream) >= self.launches(other)
+
     def _kernel(self, kernel: Kernel) -> None:
         _, stream, _, _, _, _, site, reads, writes = kernel
         vector = self._streams[stream]

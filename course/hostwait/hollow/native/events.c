@@ -46,6 +46,7 @@ static void push(struct event event) {
 }
 
 void hollow_emit(enum kind kind, const char *name, const void *stream, uint64_t subject, int64_t size) {
+  if (kind <= DEVICE_COPY) hollow_capture_launch(stream);
   push((struct event){kind, hollow_device_of(stream), 0, name, stream, subject, size});
 }
 

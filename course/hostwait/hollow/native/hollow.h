@@ -26,6 +26,7 @@ void hollow_stall(enum kind kind, const char *name, const void *stream, uint64_t
 enum { MOST_DEVICES = 64 };
 extern int hollow_devices;
 extern __thread int hollow_device;
+bool hollow_can_launch(const unsigned grid[3], const unsigned block[3]);
 
 // memory.c
 extern size_t hollow_capacity;
@@ -33,8 +34,11 @@ bool hollow_on_device(const void *address);
 
 // streams.c
 int hollow_device_of(const void *stream);
-bool hollow_is_captured(const void *stream);
 int hollow_synchronize(const char *name, void *stream);
+
+// capture.c
+bool hollow_is_captured(const void *stream);
+void hollow_capture_launch(const void *stream);
 
 // libraries.c: what the generated stubs are made of.
 extern __thread void *hollow_library_stream;

@@ -51,12 +51,18 @@ int ncclCommInitRankScalable(struct communicator **out, int size, int rank) {
   return ncclCommInitRank(out, size, (struct unique_id){0}, rank);
 }
 
+// A split's size depends on the colours that the other ranks pass, which this process cannot see.
+// So before each collective, Python sets the size of the group that it is for.
+int hollow_group_size;
+enum { SIZE_OF_THE_GROUP = -1 };
+
 int ncclCommSplit(struct communicator *parent, int colour, int key, struct communicator **out) {
   *out = NULL;
-  return colour < 0 ? 0 : ncclCommInitRankScalable(out, parent->size, key);
+  return colour < 0 ? 0 : ncclCommInitRankScalable(out, SIZE_OF_THE_GROUP, key);
 }
 
 int ncclCommCount(struct communicator *communicator, int *size) {
+  if (communicator->size == SIZE_OF_THE_GROUP) communicator->size = hollow_group_size;
   *size = communicator->size;
   return 0;
 }

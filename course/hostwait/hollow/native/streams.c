@@ -1,42 +1,39 @@
-// Launches, streams, events and graphs. All work is done the moment that it is queued.
-#include "hollow.h"
+// Launches, streams and events. All work is done the moment that it is queued.
+#include "streams.h"
 
 #include <cuda.h>
-#include <cuda_runtime_api.h>
 #include <stdlib.h>
 #include <string.h>
-
-// Streams and events are never freed, so that no handle in the queue of events means two things.
-struct CUstream_st {
-  int device, priority;
-  uint64_t capture;
-};
-struct CUevent_st {
-  uint64_t capture;
-};
-
-// The capture under way, or 0. It is also the handle of the graph that it becomes.
-static uint64_t capture;
-static bool capture_failed;
-
-static bool is_default(const void *stream) { return (uintptr_t)stream <= (uintptr_t)cudaStreamPerThread; }
 
 int hollow_device_of(const void *stream) {
   return is_default(stream) ? hollow_device : ((cudaStream_t)stream)->device;
 }
 
-bool hollow_is_captured(const void *stream) {
-  return capture && !is_default(stream) && ((cudaStream_t)stream)->capture == capture;
+// kernel<<<...>>>() returns nothing, so its caller asks for this afterwards.
+static __thread cudaError_t launch_error;
+
+cudaError_t cudaPeekAtLastError(void) { return launch_error; }
+
+cudaError_t cudaGetLastError(void) {
+  cudaError_t error = launch_error;
+  launch_error = cudaSuccess;
+  return error;
 }
 
-static cudaError_t spoil_capture(void) {
-  capture_failed = true;
-  return cudaErrorStreamCaptureUnsupported;
-}
-
-static int launch(const char *name, const void *stream) {
+static cudaError_t launch(const char *name, const void *stream, dim3 grid, dim3 block) {
+  if (!hollow_can_launch((unsigned[]){grid.x, grid.y, grid.z}, (unsigned[]){block.x, block.y, block.z}))
+    return cudaErrorInvalidConfiguration;
   hollow_emit(KERNEL, name, stream, 0, 0);
   return cudaSuccess;
+}
+
+static cudaError_t runtime_launch(const void *stream, dim3 grid, dim3 block) {
+  cudaError_t error = launch(NULL, stream, grid, block);
+  return error ? launch_error = error : cudaSuccess;
+}
+
+static CUresult driver_launch(CUfunction kernel, const void *stream, dim3 grid, dim3 block) {
+  return launch((char *)kernel, stream, grid, block) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 // kernel<<<grid, block, shared, stream>>>() passes its configuration through these two.
@@ -58,14 +55,14 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, 
 
 #define LAUNCHER(name) \
   cudaError_t name(const void *kernel, dim3 grid, dim3 block, void **args, size_t shared, cudaStream_t stream) { \
-    return launch(NULL, stream); \
+    return runtime_launch(stream, grid, block); \
   }
 LAUNCHER(cudaLaunchKernel)
 LAUNCHER(__cudaLaunchKernel)
 LAUNCHER(cudaLaunchCooperativeKernel)
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **args) {
-  return launch(NULL, config->stream);
+  return runtime_launch(config->stream, config->gridDim, config->blockDim);
 }
 
 // The handle of a kernel that was compiled at run time is its name.
@@ -76,16 +73,18 @@ CUresult cuModuleGetFunction(CUfunction *kernel, CUmodule module, const char *na
 
 CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                         unsigned bz, unsigned shared, CUstream stream, void **args, void **extra) {
-  return launch((char *)kernel, stream);
+  return driver_launch(kernel, stream, (dim3){gx, gy, gz}, (dim3){bx, by, bz});
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                                    unsigned by, unsigned bz, unsigned shared, CUstream stream, void **args) {
-  return launch((char *)kernel, stream);
+  return driver_launch(kernel, stream, (dim3){gx, gy, gz}, (dim3){bx, by, bz});
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction kernel, void **args, void **extra) {
-  return launch((char *)kernel, config->hStream);
+  dim3 grid = {config->gridDimX, config->gridDimY, config->gridDimZ};
+  dim3 block = {config->blockDimX, config->blockDimY, config->blockDimZ};
+  return driver_launch(kernel, config->hStream, grid, block);
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void *data) {
@@ -115,7 +114,7 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int *priority) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamQuery(cudaStream_t stream) { return hollow_is_captured(stream) ? spoil_capture() : cudaSuccess; }
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return hollow_check_stream_wait(stream); }
 
 cudaError_t cudaEventCreate(cudaEvent_t *event) {
   return (*event = calloc(1, sizeof **event)) ? cudaSuccess : cudaErrorMemoryAllocation;
@@ -124,24 +123,30 @@ cudaError_t cudaEventCreate(cudaEvent_t *event) {
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return cudaEventCreate(event); }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  event->capture = hollow_is_captured(stream) ? capture : 0;
+  event->is_recorded = true;
+  hollow_capture_record(event, stream);
   hollow_emit(RECORD, NULL, stream, (uintptr_t)event, 0);
   return cudaSuccess;
 }
 
+// An external event is recorded or waited for by each replay of a graph, and joins no streams.
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
-  return cudaEventRecord(event, stream);
-}
-
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
-  if (capture && event->capture == capture && !is_default(stream)) stream->capture = capture;
-  hollow_emit(FOLLOW, NULL, stream, (uintptr_t)event, 0);
+  if (!(flags & cudaEventRecordExternal && hollow_is_captured(stream))) return cudaEventRecord(event, stream);
+  event->is_recorded = true, event->capture = 0;
   return cudaSuccess;
 }
 
-cudaError_t cudaEventQuery(cudaEvent_t event) { return cudaSuccess; }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  if (flags & cudaEventWaitExternal && hollow_is_captured(stream)) return cudaSuccess;
+  cudaError_t error = hollow_capture_follow(stream, event);
+  if (!error) hollow_emit(FOLLOW, NULL, stream, (uintptr_t)event, 0);
+  return error;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) { return hollow_check_event_wait(event); }
 
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (start->capture || end->capture) return cudaErrorCapturedEvent;
   hollow_emit(STUBBED, __func__, NULL, 0, 0);
   hollow_flush();
   *milliseconds = 10;  // Long, so that a benchmark which fills a budget of time repeats little.
@@ -149,69 +154,21 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
 }
 
 int hollow_synchronize(const char *name, void *stream) {
-  if (hollow_is_captured(stream)) return spoil_capture();
-  hollow_stall(STREAM_STALL, name, stream, 0);
-  return cudaSuccess;
+  cudaError_t error = hollow_check_stream_wait(stream);
+  if (!error) hollow_stall(STREAM_STALL, name, stream, 0);
+  return error;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return hollow_synchronize(__func__, stream); }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  if (capture && event->capture == capture) return spoil_capture();
-  hollow_stall(EVENT_STALL, __func__, NULL, (uintptr_t)event);
-  return cudaSuccess;
+  cudaError_t error = hollow_check_event_wait(event);
+  if (!error) hollow_stall(EVENT_STALL, __func__, NULL, (uintptr_t)event);
+  return error;
 }
 
 cudaError_t cudaDeviceSynchronize(void) {
-  if (capture) return spoil_capture();
-  hollow_stall(DEVICE_STALL, __func__, NULL, 0);
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
-  if (is_default(stream) || capture) return cudaErrorStreamCaptureUnsupported;
-  stream->capture = capture = (uintptr_t)hollow_handle();
-  capture_failed = false;
-  hollow_emit(BEGIN_CAPTURE, NULL, stream, capture, 0);
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
-  if (!hollow_is_captured(stream)) return cudaErrorIllegalState;
-  hollow_emit(END_CAPTURE, NULL, stream, capture, 0);
-  *graph = capture_failed ? NULL : (cudaGraph_t)capture;
-  capture = 0;
-  return *graph ? cudaSuccess : cudaErrorStreamCaptureInvalidated;
-}
-
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status) {
-  *status = hollow_is_captured(stream) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCaptureStatus *status,
-                                     unsigned long long *id, cudaGraph_t *graph, const cudaGraphNode_t **nodes,
-                                     const cudaGraphEdgeData **edges, size_t *count) {
-  hollow_put(id, capture, sizeof *id);
-  hollow_put(graph, capture, sizeof *graph);
-  hollow_put(nodes, 0, sizeof *nodes);
-  hollow_put(edges, 0, sizeof *edges);
-  hollow_put(count, 0, sizeof *count);
-  return cudaStreamIsCapturing(stream, status);
-}
-
-cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
-  hollow_put(nodes, (uintptr_t)graph, sizeof *nodes);
-  *count = 1;  // torch warns of a graph with none.
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *ready, cudaGraph_t graph, unsigned long long flags) {
-  *ready = (cudaGraphExec_t)graph;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
-  hollow_emit(REPLAY, NULL, stream, (uintptr_t)ready, 0);
-  return cudaSuccess;
+  cudaError_t error = hollow_check_device_wait();
+  if (!error) hollow_stall(DEVICE_STALL, __func__, NULL, 0);
+  return error;
 }

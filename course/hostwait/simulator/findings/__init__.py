@@ -25,7 +25,8 @@ class Watch:
         finally:
             self.data, self.retention = outer
 
-    def before_backward(self, outputs: Any, ends_step: bool) -> None:
+    def before_backward(self, outputs: Any, ends_step: bool) -> list[graph.Node]:
+        """Returns the nodes that are about to run."""
         roots = list(graph.tensors_in([outputs]))
         starts = [root.grad_fn for root in roots if root.grad_fn is not None]
         # Stopping at spent nodes keeps a loop linear even when its graph grows without end.
@@ -34,6 +35,7 @@ class Watch:
         self.retention.differentiated(nodes)
         if ends_step and not graph.in_backward():
             self.retention.stepped(nodes)
+        return nodes
 
     def forget_steps(self) -> None:
         """What an earlier run did is not held against the next."""
