@@ -53,7 +53,7 @@ def test_waits_are_listed_by_line_with_single_events_apart(audit_script):
     assert "inside Module.to" in once
     assert "<svg" in Path("page.html").read_text("utf-8")
     again = Digest("job/train.py", read_run(Path("trace.json.gz")))
-    assert json.loads(again.json()) == run.report
+    assert json.loads(again.json()) | {"files": None} == run.report | {"files": None}
 
 
 def test_findings_are_reported(audit_script):

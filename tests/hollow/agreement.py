@@ -103,6 +103,6 @@ if __name__ == "__main__":
         if sys.argv[1] == "hollow":
             from hostwait.trace import Trace
 
-            stack.enter_context(hollow.recording(Trace(), gpus=2, keep_files=True))
+            stack.enter_context(hollow.recording(Trace(), gpus=2))
         found = dict([*field_reports(), *lessons()])
     Path(sys.argv[2]).write_text(json.dumps(found, indent=1))

@@ -1,8 +1,6 @@
 """Tests that need torch's CUDA build in their own process. test_runtime.py runs them there."""
 
-import json
 import os
-import pickle
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +32,6 @@ def recorded(**options):
 def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(hollow.counting.machine, "tainted_at", None)
 
 
 @pytest.mark.parametrize(
@@ -194,34 +191,6 @@ def save_safetensors(model, path):
     pytest.importorskip("safetensors.torch").save_file(model.state_dict(), path)
 
 
-def save_pickle(model, path):
-    with open(path, "wb") as file:
-        pickle.dump(model.weight.detach().cpu().numpy(), file)
-
-
-SAVERS = {
-    "torch": lambda model, path: torch.save(model.state_dict(), path),
-    "script": lambda model, path: torch.jit.script(model).save(path),
-    "safetensors": save_safetensors,
-    "pickle": save_pickle,
-    "text": lambda model, path: Path(path).write_text(json.dumps(model.weight.sum().item())),
-}
-
-
-@pytest.mark.parametrize("saver", SAVERS)
-@pytest.mark.parametrize("width", [4, 1024])
-def test_only_true_values_reach_the_users_files(saver, width):
-    Path("best.pt").write_bytes(b"trained")
-    with recorded() as trace:
-        model = nn.Linear(width, width).cuda()
-        SAVERS[saver](model, "best.pt")
-        SAVERS[saver](model, "new.pt")
-    is_held = width > 4
-    assert (Path("best.pt").read_bytes() == b"trained") == is_held
-    assert Path("new.pt").exists() != is_held
-    assert any("placeholders: best.pt, new.pt" in note for note in trace.notes) == is_held
-
-
 def test_a_program_can_load_its_own_checkpoint_which_takes_no_disk():
     with recorded():
         model = nn.Linear(8192, 8192, device="cuda")
@@ -235,12 +204,6 @@ def test_a_program_can_load_its_own_checkpoint_which_takes_no_disk():
             assert state["weight"].shape == (8192, 8192)
             assert state["bias"].tolist() == [1.0] * 8192
             assert os.stat(path).st_blocks * 512 < 1 << 20
-
-
-def test_keep_files_writes_placeholders():
-    with recorded(keep_files=True):
-        torch.save(torch.ones(LARGE, device="cuda"), "model.pt")
-    assert not torch.load("model.pt", "cpu").any()
 
 
 def test_a_model_built_on_the_host_leaves_its_ram_untouched():

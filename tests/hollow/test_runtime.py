@@ -9,7 +9,7 @@ pytestmark = pytest.mark.trial
 HERE = Path(__file__).parent
 
 
-def test_values_waits_memory_and_files(cuda_python):
+def test_values_waits_and_memory(cuda_python):
     done = cuda_python(
         "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", HERE / "on_cuda.py"
     )

@@ -8,7 +8,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 from hostwait.audit.events import opening
 from hostwait.errors import UserError
@@ -77,23 +77,38 @@ def check_outputs(outputs: dict[str, Path], inputs: Iterable[str]) -> None:
             raise UserError(f"Cannot write {path} for {option}: {problem}. Choose another path.")
 
 
-def write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
-    """Writes the whole file or nothing, so a full disk leaves the last report in place."""
-    try:
-        if _is_stream(path):
-            with path.open("ab") as stream:
-                fill(stream)
-            return
-        real = path.resolve()
-        draft = real.with_name(f".hostwait-{os.getpid()}.part")
+class Output(NamedTuple):
+    """A file that the audit writes."""
+
+    name: Path  # As the user gave it.
+    path: Path
+    is_stream: bool
+
+    @classmethod
+    def at(cls, name: Path) -> Output:
+        is_descriptor = _is_stream(name) and name.is_relative_to("/dev")
+        return cls(name, name if is_descriptor else name.resolve(), _is_stream(name))
+
+    def write(self, fill: Callable[[IO[bytes]], object], reach: Callable[[Path], Path]) -> None:
+        """Writes the whole file or nothing, so a full disk leaves the last report in place.
+
+        `reach` gives the way to a real file from inside the program's view of the files.
+        """
         try:
-            with draft.open("wb") as file:
-                fill(file)
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+            real = reach(self.path)
+            if self.is_stream:
+                with real.open("ab") as stream:
+                    fill(stream)
+                return
+            draft = real.with_name(f".hostwait-{os.getpid()}.part")
+            try:
+                with draft.open("wb") as file:
+                    fill(file)
+                draft.replace(real)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot write {self.name}: {error.strerror}.") from None
 
 
 def _obstacle(path: Path) -> str:

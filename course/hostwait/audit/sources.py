@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from hostwait.errors import UserError
@@ -21,20 +22,27 @@ class Settings(NamedTuple):
     gpus: int = 1
     hollow: bool = False
     memory: int | None = None  # In bytes.
-    keep_files: bool = False
 
 
-def choose(gpus: int, hollow: bool, memory: str | None, keep_files: bool = False) -> Settings:
+def choose(gpus: int, hollow: bool, memory: str | None) -> Settings:
     """The settings for these options, if they go together."""
     if not hollow and gpus > _SIMULATED_GPUS:
         raise UserError(f"The simulator has {_SIMULATED_GPUS} GPUs. For {gpus}, add --hollow.")
-    if keep_files and not hollow:
-        raise UserError("--keep-files needs --hollow. The simulator holds no file back.")
     if memory is None:
-        return Settings(gpus, hollow, None, keep_files)
+        return Settings(gpus, hollow, None)
     from hostwait.hollow import parse_size
 
-    return Settings(gpus, hollow, parse_size(memory), keep_files)
+    return Settings(gpus, hollow, parse_size(memory))
+
+
+def prepare_caches(settings: Settings) -> list[Path]:
+    """Builds what later audits reuse, and returns the folders that a run may add to."""
+    if not settings.hollow:
+        return []
+    from hostwait.hollow import build
+
+    build.built()
+    return [build.kernel_cache().resolve()]
 
 
 @contextmanager
@@ -64,8 +72,7 @@ def recording(settings: Settings) -> Iterator[Trace]:
     if settings.hollow:
         from hostwait import hollow
 
-        gpus, _, memory, keep_files = settings
-        with hollow.recording(trace, gpus=gpus, memory=memory, keep_files=keep_files):
+        with hollow.recording(trace, gpus=settings.gpus, memory=settings.memory):
             yield trace
         return
     from hostwait import simulator

@@ -36,21 +36,24 @@ class Terminated(BaseException):
 
 @contextmanager
 def raising() -> Iterator[None]:
-    """In the block, SIGTERM raises `Terminated`."""
+    """In the block, SIGTERM raises `Terminated`, and so does SIGHUP unless it is ignored."""
     global _action
 
     def stop() -> None:
         raise Terminated
 
     process, earlier, _action = os.getpid(), _action, stop
-    saved = signal.signal(SIGTERM, _handle)
+    saved = {SIGTERM: signal.signal(SIGTERM, _handle)}
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is SIG_DFL:
+        saved[signal.SIGHUP] = signal.signal(signal.SIGHUP, _handle)
     try:
         yield
     finally:
         if os.getpid() == process:
             _action = earlier
             with suppress(ValueError):  # os._exit may end the run from another thread.
-                signal.signal(SIGTERM, saved)
+                for number, handler in saved.items():
+                    signal.signal(number, handler)
 
 
 class Ending:

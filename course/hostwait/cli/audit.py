@@ -10,6 +10,8 @@ import click
 from hostwait.errors import UserError
 
 if TYPE_CHECKING:
+    from hostwait.audit.files import Output
+    from hostwait.audit.protection.session import Protection
     from hostwait.render.digest import Digest
     from hostwait.trace.run import Run
 
@@ -40,7 +42,9 @@ _COUNT = click.IntRange(0)
     "--hollow", is_flag=True, help="Run on torch's CUDA build, at full size, with no GPU."
 )
 @click.option("--memory", metavar="SIZE", help="The device's memory, such as 24G.")
-@click.option("--keep-files", is_flag=True, help="Let --hollow write files that hold placeholders.")
+@click.option(
+    "--keep-files", is_flag=True, help="Let the program change your files and upload its results."
+)
 @click.argument("target")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
 def audit(
@@ -63,11 +67,14 @@ def audit(
     the simulated GPU, or a trace from torch.profiler (.json or .json.gz, up to 1 GB uncompressed).
     Options come before TARGET: whatever follows it goes to the program.
 
+    What the program writes goes to a folder that the report names, and not to your files.
+
     A gate exits with 1 when it fails, and also when the waits are not all known.
     """
     from hostwait.audit import files, programs, sources
     from hostwait.audit.gates import Gates, read_baseline
     from hostwait.audit.profile import read_run
+    from hostwait.audit.protection.session import Protection, protect
     from hostwait.audit.script import run_program
     from hostwait.render.digest import Digest
 
@@ -79,7 +86,7 @@ def audit(
         raise UserError(f"--perfetto is for scripts. Perfetto opens {target} as it is.")
     if not program and (hollow or memory):
         raise UserError(f"{target} has run already. --hollow and --memory are for programs.")
-    settings = sources.choose(gpus, hollow, memory, keep_files)
+    settings = sources.choose(gpus, hollow, memory)
     known = read_baseline(baseline) if baseline else None
     gates = Gates(max_waits, max_waits_per_step, known, strict)
     files.check_outputs(outputs, [target, *args, str(baseline or "")])
@@ -90,12 +97,18 @@ def audit(
     ]
     for warning in warnings:
         click.echo(warning, err=True)
+    # Now, because the program may change folder, or replace a link in its view of the files.
+    destinations = {option: files.Output.at(path) for option, path in outputs.items()}
+    protection = Protection()
+    if program and not keep_files:
+        protection = protect([target, *args], sources.prepare_caches(settings))
 
     def conclude(run: "Run") -> int:
+        protection.conclude(run)
         run.traces[0].notes += warnings
         digest = Digest(target, run)
         digest.objections = gates.objections(digest)
-        _report(digest, outputs, after_output=program is not None)
+        _report(digest, destinations, protection, after_output=program is not None)
         return run.status or int(bool(digest.objections))
 
     if program:
@@ -103,32 +116,37 @@ def audit(
     sys.exit(conclude(read_run(Path(target))))
 
 
-def _report(digest: "Digest", outputs: dict[str, Path], after_output: bool) -> None:
+def _report(
+    digest: "Digest", outputs: dict[str, "Output"], protection: "Protection", after_output: bool
+) -> None:
     from hostwait.render import terminal
 
     try:
-        _write(digest, outputs)  # First, as the reader of a pipe may leave before the report ends.
+        # First, as the reader of a pipe may leave before the report ends.
+        _write(digest, outputs, protection)
     finally:
         width, height = shutil.get_terminal_size((100, 60))  # A log gets a tall screen.
         room = height - 2 - 2 * bool(outputs)
         _say("\n" * after_output + terminal.render(digest, min(width, 100), room))
     if outputs:
-        _say(f"\nWrote {', '.join(map(str, outputs.values()))}.")
+        _say(f"\nWrote {', '.join(str(output.name) for output in outputs.values())}.")
 
 
-def _write(digest: "Digest", outputs: dict[str, Path]) -> None:
-    from hostwait.audit.files import write
+def _write(digest: "Digest", outputs: dict[str, "Output"], protection: "Protection") -> None:
     from hostwait.render import chrome_trace
 
-    if path := outputs.get("--json"):
-        write(path, lambda file: file.write(digest.json().encode()))
-    if path := outputs.get("--html"):
+    reach = protection.reach
+    if output := outputs.get("--json"):
+        output.write(lambda file: file.write(digest.json().encode()), reach)
+    if output := outputs.get("--html"):
         from hostwait.render import page
 
-        write(path, lambda file: file.write(page.render(digest).encode()))
-    if path := outputs.get("--perfetto"):
-        compress, trace = path.suffix.lower() == ".gz", digest.lead.trace
-        write(path, lambda file: chrome_trace.write(trace, file, compress=compress, run=digest.run))
+        output.write(lambda file: file.write(page.render(digest).encode()), reach)
+    if output := outputs.get("--perfetto"):
+        compress, trace = output.name.suffix.lower() == ".gz", digest.lead.trace
+        output.write(
+            lambda file: chrome_trace.write(trace, file, compress=compress, run=digest.run), reach
+        )
 
 
 def _say(text: str) -> None:

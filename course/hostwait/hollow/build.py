@@ -102,6 +102,13 @@ def cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "hostwait"
 
 
+def kernel_cache() -> Path:
+    """Where Inductor and Triton keep what they compile for the hollow runtime."""
+    folder = cache() / "hollow-kernels"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 def built() -> Path:
     """The folder that holds the two libraries. The first call compiles them, in a few seconds."""
     if problem := missing():

@@ -12,10 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from hostwait.hollow import twins
-from hostwait.hollow.imports import when_imported
 from hostwait.hollow.kernels import Kernel, override
 from hostwait.hollow.machine import machine
 from hostwait.hollow.values import plainly
+from hostwait.imports import when_imported
 from hostwait.trace import costs
 
 ALONE = "HOSTWAIT_ONE_RANK_OF"  # Set in the one process that stands for a whole job.

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from hostwait.hollow import twins
-from hostwait.hollow.imports import when_imported
 from hostwait.hollow.kernels import hide_from_compiler
 from hostwait.hollow.machine import machine
 from hostwait.hollow.values import plainly
+from hostwait.imports import when_imported
 from hostwait.trace import costs
 
 # Code that runs only while a function is compiled, tuned or captured: a module, and some of its

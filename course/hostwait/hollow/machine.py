@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -119,7 +118,6 @@ class Machine:
         self.reserved: defaultdict[int, int] = defaultdict(int)
         self.threads: defaultdict[int, Thread] = defaultdict(Thread)
         self.capture: Graph | None = None
-        self.tainted_at: float | None = None  # When the host first got a placeholder.
         self._interruption: BaseException | None = None
         self._graphs: dict[int, Graph] = {}
         self._streams: dict[int, Stream] = {}
@@ -245,9 +243,6 @@ class Machine:
         else:
             self.tell("stubbed", name)
 
-    def taint_host(self) -> None:
-        self.tainted_at = self.tainted_at or time.time()
-
     def tell(self, what: str, *details: object) -> None:
         for listener in self.listeners:
             getattr(listener, what)(*details)
@@ -266,7 +261,6 @@ class Machine:
             listener.launched(launch)
         # An operator may read back its own scratch values, and still be given a true result.
         if kind == Kind.DOWNLOAD and not (call and (call.is_true or (call.root or call).is_true)):
-            self.taint_host()
             self.tell("read_placeholder", op)
 
     def _stall(

@@ -1,9 +1,8 @@
 """Says where a run on the hollow runtime may differ from one on a GPU."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from hostwait.hollow.files import SUFFIX, Outcome
 from hostwait.trace import Frame, Site
 
 _MOST_NAMED = 4
@@ -65,14 +64,3 @@ SPARED = (
     "To save RAM, large parameters were not initialised or loaded on the host. "
     "Whatever the host itself computed from them is wrong."
 )
-
-
-def held_back(outcome: Outcome) -> Iterator[str]:
-    if outcome.held:
-        yield (
-            f"Held back, as they may hold placeholders: {_listed(map(_short, outcome.held))}. "
-            f"They are in {outcome.folder}, named *{SUFFIX}, and your own files are unchanged. "
-            "--keep-files lets the program write them."
-        )
-    if outcome.kept:
-        yield f"Kept, though the program removed them: {_listed(map(_short, outcome.kept))}."

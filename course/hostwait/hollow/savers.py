@@ -1,4 +1,4 @@
-"""Brings the writers that open files in native code under the guard, and keeps their files small.
+"""Keeps the checkpoints of a full-size model small.
 
 A placeholder is written as a hole in the file, so a huge checkpoint costs neither time nor disk.
 """
@@ -7,79 +7,47 @@ import io
 import json
 import os
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 import torch
 
 from hostwait.hollow import twins
-from hostwait.hollow.files import Guard, Outcome
-from hostwait.hollow.imports import when_imported
-from hostwait.hollow.machine import machine
-
-_guards: list[Guard] = []
+from hostwait.imports import when_imported
 
 
-@contextmanager
-def guarded(report: Callable[[Outcome], None]) -> Iterator[None]:
-    _install()
-    _guards.append(guard := Guard(*_guards[-1:]))
-    try:
-        with guard.watching():
-            yield
-    finally:
-        _guards.remove(guard)
-        report(guard.finish(machine.tainted_at))
-
-
-def _diverted(path: Any) -> Any:
-    return _guards[-1].for_writing(path) if _guards else path
-
-
-@cache
-def _install() -> None:
+def install() -> None:
     class Writer(torch._C.PyTorchFileWriter):
         """Behind torch.save, torch.export.save and torch.package."""
 
         def __init__(self, file: Any, *args: Any, **kwargs: Any) -> None:
             self.can_seek = isinstance(file, str) or _is_file(file)
-            super().__init__(_diverted(file), *args, **kwargs)
+            super().__init__(file, *args, **kwargs)
 
         def write_record(self, name: str, data: Any, size: int) -> None:
-            if _guards and self.can_seek and twins.is_blank(data):
-                machine.taint_host()
+            if self.can_seek and twins.is_blank(data):
                 self.write_record_metadata(name, size)  # type: ignore[attr-defined]
             else:
                 super().write_record(name, data, size)
 
     torch._C.PyTorchFileWriter = Writer  # type: ignore[misc,assignment]
-    for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
-        owner.save = _saving_through_guard(owner.save)  # type: ignore[method-assign,union-attr]
-    when_imported("safetensors.torch", _guard_safetensors)
+    when_imported("safetensors.torch", _patch_safetensors)
 
 
 def _is_file(file: Any) -> bool:
     return isinstance(file, io.BufferedWriter | io.BufferedRandom) and file.seekable()
 
 
-def _saving_through_guard(save: Callable[..., None]) -> Callable[..., None]:
-    return lambda self, path, *args, **kwargs: save(self, _diverted(path), *args, **kwargs)
-
-
-def _guard_safetensors(module: Any) -> None:
+def _patch_safetensors(module: Any) -> None:
     original = module.save_file
 
     @wraps(original)
     def save_file(tensors: Any, filename: Any, metadata: dict[str, str] | None = None) -> None:
-        path = _diverted(filename)
-        if not _guards or not isinstance(tensors, dict) or all(map(_is_whole, tensors.values())):
-            return original(tensors, path, metadata)
+        if not isinstance(tensors, dict) or all(map(_is_whole, tensors.values())):
+            return original(tensors, filename, metadata)
         names = {dtype: name for name, dtype in module._TYPES.items()}
         on_host = {key: tensor.detach().cpu() for key, tensor in tensors.items()}
-        machine.taint_host()
-        _write_with_holes(on_host, path, metadata, names)
+        _write_with_holes(on_host, filename, metadata, names)
 
     module.save_file = save_file
 

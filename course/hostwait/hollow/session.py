@@ -21,19 +21,17 @@ _open: list[ExitStack] = []
 
 @contextmanager
 def recording(
-    trace: Trace, *, gpus: int | None = None, memory: int | None = None, keep_files: bool = False
+    trace: Trace, *, gpus: int | None = None, memory: int | None = None
 ) -> Iterator[None]:
-    """Recordings nest. The outermost starts the runtime, and guards the user's files."""
+    """Recordings nest. The outermost starts the runtime."""
     if not _open and (gpus or not is_started()):
         start(gpus or 1, memory)
-    from hostwait.hollow import journal, savers
+    from hostwait.hollow import journal
 
     _install()
     with ExitStack() as stack:
         machine.drain()
         writer = journal.Journal(trace)
-        if not _open and not keep_files:
-            stack.enter_context(savers.guarded(lambda o: trace.notes.extend(notes.held_back(o))))
         stack.callback(_conclude, writer)
         stack.enter_context(writer.writing())
         _open.append(stack)
@@ -43,9 +41,10 @@ def recording(
 
 @cache
 def _install() -> None:
-    from hostwait.hollow import landmarks, ledger
+    from hostwait.hollow import landmarks, ledger, savers
 
     landmarks.install()
+    savers.install()
     ledger.watch_modules()
     os.register_at_fork(after_in_child=_open.clear)
 

@@ -64,7 +64,6 @@ def _skipping(op: Any, original: Kernel) -> Kernel:
             storage = target.untyped_storage()
             if storage.resizable() and storage.nbytes() == target.nbytes:  # Never a mapped file.
                 machine.runtime.clear(storage.data_ptr(), storage.nbytes())
-        machine.taint_host()
         machine.tell("spared")
         return target
 

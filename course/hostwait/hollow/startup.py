@@ -25,8 +25,7 @@ def parse_size(text: str) -> int:
 def environment() -> dict[str, str]:
     """The variables with which a new process finds the hollow runtime, and never a real GPU."""
     folder = str(build.built())
-    compiled = build.cache() / "hollow-kernels"
-    compiled.mkdir(exist_ok=True)
+    compiled = build.kernel_cache()
 
     def first(variable: str, value: str) -> str:
         others = [part for part in os.environ.get(variable, "").split(":") if part]

@@ -172,6 +172,7 @@ class Digest:
             ],
             "unknown": [{"op": unknown.op, **unknown.site._asdict()} for unknown in self.unknown],
             "notes": self.notes,
+            "files": self.run.files._asdict(),
         }
         return json.dumps(report, indent=2) + "\n"
 

@@ -20,12 +20,23 @@ class Process(NamedTuple):
         return bool(trace.launches or trace.waits or any(trace.peak_bytes.values()))
 
 
+class Files(NamedTuple):
+    """What a program did to files, and how the user's own were protected."""
+
+    protection: str = "none"  # Or "overlay", or "guard" where the system has no overlay.
+    folder: str | None = None  # Holds what the program wrote.
+    bytes: int = 0
+    written: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
 @dataclass
 class Run:
     processes: list[Process] = field(default_factory=list)  # The one that was started comes first.
     gaps: list[Objection] = field(default_factory=list)
     failure: str = ""  # How the program ended, if it did not end well.
     status: int = 0
+    files: Files = field(default_factory=Files)
 
     @property
     def traces(self) -> list[Trace]:

@@ -11,6 +11,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import types
 from typing import Any
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
@@ -50,6 +51,13 @@ class _OnFirstImport:
         importlib.import_module(module.__name__)
 
 
+def _protect_files() -> None:
+    """Loads that part of hostwait under another name, as importing `hostwait` starts the audit."""
+    package = sys.modules["_hostwait"] = types.ModuleType("_hostwait")
+    package.__path__ = [os.path.dirname(os.path.dirname(_HERE))]
+    importlib.import_module("_hostwait.audit.protection.hooks").install()
+
+
 def _run_the_one_we_hide() -> None:
     others = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     sys.path[:] = others
@@ -63,3 +71,5 @@ if __name__ == "sitecustomize":
     if os.environ.get("HOSTWAIT_CHILDREN"):
         sys.meta_path.insert(0, _OnFirstImport())
     _run_the_one_we_hide()
+    if os.environ.get("HOSTWAIT_PROTECTION"):
+        _protect_files()

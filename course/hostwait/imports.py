@@ -1,40 +1,40 @@
 """Adjusts a module when the program imports it, so that we never import it for nothing."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Adjust = Callable[[Any], None]
-
 
 class _Finder:
-    def __init__(self) -> None:
-        self.waiting: dict[str, Adjust] = {}
+    def __init__(self, name: str, adjust: Callable[[Any], None]) -> None:
+        self.name = name
+        self.adjust = adjust
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in self.waiting else None
+        if name != self.name:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
             def execute_and_adjust(module: ModuleType) -> None:
                 execute(module)
-                self.waiting[name](module)
+                if module.__name__ == name:  # One loader may serve many modules.
+                    self.adjust(module)
 
             spec.loader.exec_module = execute_and_adjust  # type: ignore[method-assign]
         return spec
 
 
-_finder = _Finder()
-
-
-def when_imported(name: str, adjust: Adjust) -> None:
+def when_imported(name: str, adjust: Callable[[Any], None]) -> None:
     if name in sys.modules:
         adjust(sys.modules[name])
-        return
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
-    _finder.waiting[name] = adjust
+    else:
+        sys.meta_path.insert(0, _Finder(name, adjust))
