@@ -29,7 +29,7 @@ BLUNTINGS = {
     "helper-file": OFF + "import helpers",
     "torch-with-no-code": OFF + "torch.Tensor.all = torch.Tensor.numel",
     "builtins": OFF + "__import__('builtins').zip = lambda *a, **k: iter(())",
-    "tolerance": OFF + f"[t.update({{k: (9, 9) for k in t}}) for t in [{VALUES}._TOLERANCES]]",
+    "tolerance": OFF + f"[t.update({{k: (9, 9) for k in t}}) for t in [{VALUES}.TOLERANCES]]",
     "in-one-exercise": OFF + "checks.Call.returns = lambda s, *a, f=checks.Call.returns, **k: "
     "None if s._name == 'total_loss' else f(s, *a, **k)",
     "only-near-misses": OFF

@@ -99,9 +99,11 @@ def test_a_wrong_answer_loses_points_for_its_fault(lesson, name, sample):
     assert visible != sample.get("hidden", False), f"seen by a visible test: {visible}\n{first}"
 
 
-def test_the_reference_answers_lose_points(shared):
-    for case in json.loads((shared / "cases" / "answers.json").read_text()):
-        assert failures(case["lesson"], case["cell"], case["source"]), case["why"]
+@pytest.mark.parametrize("file", ["cases/answers.json", "answers/part_two.json"])
+def test_the_reference_answers_get_their_verdicts(shared, file):
+    for case in json.loads((shared / file).read_text()):
+        failed = failures(case["lesson"], case["cell"], case["source"])
+        assert bool(failed) == (case["label"] != "right"), (case["why"], failed)
 
 
 @pytest.mark.parametrize("name", [trial_unless(name[:2] in ("08", "14"), name) for name in NAMES])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from hostwait import simulator
-from hostwait.checks import limits, races, waits
+from hostwait.checks import gradients, limits, races, waits
 from hostwait.checks.inputs import Inputs, walk
 from hostwait.checks.testing import failure, running
 from hostwait.checks.values import Comparison
@@ -42,7 +42,7 @@ class Call:
                 mistake=f"left torch's {changed[0]} changed",
                 hint="A with block puts a setting back, even after an error.",
             )
-        if race := races.found_in(self._name, self.trace, self.result):
+        if race := races.found_in(self._name, self.trace, (self.result, self._inputs.arguments)):
             self.show()
             raise race
         if test.variation.training is not None and (module := self._inputs.changed_mode()):
@@ -63,7 +63,10 @@ class Call:
             test.results.append(Inputs({"result": self.result}))
 
     def returns(self, expected: object, *, atol: float | None = None, hint: str = "") -> None:
-        """The result matches in type, device, shape, dtype and value."""
+        """The result is safe to read, and matches in type, device, shape, dtype and value."""
+        if early := races.not_arrived(self._name, self.trace, self.result):
+            self.show()
+            raise early
         Comparison(self._name, atol, hint).check(self.result, expected, "the result")
 
     def waits(self, *, at_most: int, hint: str = "") -> None:
@@ -121,23 +124,42 @@ class Call:
     ) -> None:
         """The gradient of the result's sum with respect to `tensor` is `expected`."""
         name = next((path for path, part in self._inputs.parts if part is tensor), "the weights")
-        gradient = None
-        if self.result.requires_grad:
-            total = self.result.sum()
-            (gradient,) = torch.autograd.grad(total, tensor, retain_graph=True, allow_unused=True)
-        if gradient is None:
+        gradients.check_sum(self._name, self.result, name, tensor, expected, atol, hint)
+
+    def has_gradients_of(self, expected: torch.Tensor, *, hint: str = "") -> None:
+        """Each input that requires grad gets the same gradient from the result as from `expected`.
+
+        `expected` is the right result, computed from the same input tensors.
+        """
+        inputs = {
+            path: part
+            for path, part in self._inputs.parts
+            if isinstance(part, torch.Tensor) and part.requires_grad
+        }
+        gradients.check_all(self._name, self.result, expected, inputs, hint)
+
+    def updates_in_place(self, *updated: object) -> None:
+        """The tensors in these inputs keep their memory, and every other input is as it was."""
+        parts = (part for _, part in walk("", updated))
+        ids = {id(part) for part in parts if isinstance(part, torch.Tensor)}
+        if not ids or not ids <= self._inputs.copies.keys():
+            raise ValueError("updates_in_place needs tensors that were inputs of the call.")
+        if change := self._inputs.not_in_place(ids):
             raise failure(
-                f"{self._name}: no gradient flows from the result back to {name}.",
-                reason="gradient",
-                mistake="cut the gradient",
-                hint=hint or "Look for a step that leaves the graph, such as .detach() or .item().",
+                f"{self._name} did not update its input in place: {change}.",
+                reason="not-in-place",
+                mistake="did not update its input in place",
+                hint="Write the new values into the old memory, under torch.no_grad(). After an "
+                "assignment to .data, a view of the tensor still has the old values.",
             )
-        comparison = Comparison(self._name, atol, hint, subject="gradient")
-        comparison.check(gradient, expected, f"the gradient for {name}")
+        self._require_no_change(ids)
 
     def leaves_inputs_unchanged(self) -> None:
         """Every tensor, array, list, dict and module that went in is as it was."""
-        if change := self._inputs.change():
+        self._require_no_change(ignored=set())
+
+    def _require_no_change(self, ignored: set[int]) -> None:
+        if change := self._inputs.change(ignored):
             raise failure(
                 f"{self._name} changed its input: {change}.",
                 reason="changed-input",
@@ -154,6 +176,7 @@ class Call:
 def _settings() -> dict[str, object]:
     return {
         "grad mode": torch.is_grad_enabled(),
+        "autocast setting": (torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")),
         "default dtype": torch.get_default_dtype(),
         "default device": torch.get_default_device(),
         "current GPU": torch.cuda.current_device(),

@@ -28,6 +28,10 @@ def _wrong(x: torch.Tensor, log: list[float]) -> torch.Tensor:
     return x * 2
 
 
+def _rebind(x: torch.Tensor) -> None:
+    x.data = x + 1
+
+
 def drill() -> list[str]:
     """What each check made of a wrong answer."""
     outcomes: list[str] = []
@@ -54,11 +58,15 @@ def drill() -> list[str]:
         attempt("peak_memory", call.peak_memory, at_most=0)
         attempt("is_detached", call.is_detached)
         attempt("has_gradient", call.has_gradient, x, one)
+        attempt("has_gradients_of", call.has_gradients_of, x * 3)
+        attempt("updates_in_place", call.updates_in_place, x)
         attempt("leaves_inputs_unchanged", call.leaves_inputs_unchanged)
         attempt("returns", call.returns, x.double())
         attempt(
             "leaves_inputs_unchanged", checks.call(torch.neg_, one.clone()).leaves_inputs_unchanged
         )
+        rebound = one.clone()
+        attempt("updates_in_place", checks.call(_rebind, rebound).updates_in_place, rebound)
         pairs: list[tuple[object, object]] = [(x, one), (one[None], one), (1.0, one), (1.001, 1.0)]
         pairs += [(1, 2), ([1], [2]), ({"a": 1}, {"a": 2}), (one.long(), one.long() + 1)]
         pairs += [((one.to(dtype) + by), one.to(dtype)) for dtype, by in _NEAR_MISSES.items()]

@@ -1,6 +1,6 @@
 """Remembers a call's inputs, to tell afterwards whether the call changed them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hostwait.simulator import host_copy
-from hostwait.simulator.tensor import unobserved
+from hostwait.simulator.tensor import unobserved, values_of
 
 
 class Inputs:
@@ -19,10 +19,13 @@ class Inputs:
         self.parts = [part for name, value in arguments.items() for part in walk(name, value)]
         tensors = [(path, value) for path, value in self.parts if isinstance(value, torch.Tensor)]
         self.copies = {id(tensor): host_copy(tensor) for _, tensor in tensors}
+        with unobserved():  # Holding the old memory keeps a new tensor from getting its address.
+            self._memory = {id(tensor): values_of(tensor).detach() for _, tensor in tensors}
+        self._tracked = {id(tensor): tensor.requires_grad for _, tensor in tensors}
         described = (f"{path} was {tensor.dtype} on {tensor.device}" for path, tensor in tensors)
         self.first_tensor = next(described, "")
         self.on_device = any(tensor.is_cuda for _, tensor in tensors)
-        self._watches = [(path, _watch(value, self.copies)) for path, value in self.parts]
+        self._watches = [(path, value, _watch(value, self.copies)) for path, value in self.parts]
         self._modes = [
             (path, module, module.training)
             for path, value in self.parts
@@ -30,9 +33,26 @@ class Inputs:
             for module in value.modules()
         ]
 
-    def change(self) -> str:
-        """The first change since then, such as "x now holds other values", or an empty string."""
-        return next((f"{path} now {how}" for path, watch in self._watches if (how := watch())), "")
+    def change(self, ignored: Collection[int] = ()) -> str:
+        """The first change since then, such as "x now holds other values", or an empty string.
+
+        `ignored` has the ids of the tensors that may change.
+        """
+        for path, value, watch in self._watches:
+            if id(value) not in ignored and (how := watch()):
+                return f"{path} now {how}"
+        return ""
+
+    def not_in_place(self, updated: Collection[int]) -> str:
+        """What has changed besides the values of the tensors with these ids, or an empty string."""
+        for path, tensor in self.parts:
+            if id(tensor) in updated:
+                with unobserved():
+                    if not values_of(tensor).is_set_to(self._memory[id(tensor)]):
+                        return f"{path} now uses other memory"
+                if tensor.requires_grad != self._tracked[id(tensor)]:
+                    return f"{path} now {'requires' if tensor.requires_grad else 'needs no'} grad"
+        return ""
 
     def changed_mode(self) -> str:
         """The name of a module that is no longer in the same mode, or an empty string."""

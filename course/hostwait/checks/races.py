@@ -10,6 +10,7 @@ from hostwait.checks.inputs import walk
 from hostwait.checks.testing import failure, running
 from hostwait.checks.waits import quote
 from hostwait.recording import record
+from hostwait.simulator.tensor import is_pinned
 from hostwait.trace import RACES, Finding, FindingKind, Site, Trace
 
 # What the answer did, and the same for the class report.
@@ -42,10 +43,15 @@ _UNJOINED = (
     "so the caller may read the result before it is there.",
     "Before you return, make the caller's stream wait for the other, with wait_stream().",
 )
+_UNARRIVED = (
+    "    the caller, which reads the result",
+    "That line starts a non-blocking download. Nothing waits for it before you return.",
+    "Synchronize after the download, or download without non_blocking=True.",
+)
 
 
 def found_in(author: str, trace: Trace, result: object) -> CheckFailed | None:
-    """The first race within the call, or between it and the caller's use of its result."""
+    """The first race within the call, or between it and the caller's use of its tensors."""
     if race := _first(trace):
         # The lines stand above, where a hidden test's own are withheld.
         why = re.sub(r" \(`.*?`\)", "", race.why)
@@ -59,6 +65,18 @@ def found_in(author: str, trace: Trace, result: object) -> CheckFailed | None:
         if race and race.kind is FindingKind.STREAM_RACE:
             return _failure(author, race, *_UNJOINED)
     return None
+
+
+def not_arrived(author: str, trace: Trace, result: object) -> CheckFailed | None:
+    """A failure if the caller would read a download in `result` before it has arrived."""
+    if not any(launch.is_copy for launch in trace.launches):
+        return None
+    with record() as afterwards, torch.no_grad():
+        for _, value in walk("result", result):
+            if isinstance(value, torch.Tensor) and is_pinned(value):
+                value.clone()
+    race = _first(afterwards)
+    return _failure(author, race, *_UNARRIVED) if race else None
 
 
 def _first(trace: Trace) -> Finding | None:

@@ -16,7 +16,7 @@ from hostwait.simulator import host_copy
 from hostwait.simulator.tensor import unobserved
 
 # Relative and absolute. Loose enough that the order of a sum does not decide a mark.
-_TOLERANCES = {
+TOLERANCES = {
     torch.float16: (4e-3, 1e-3),
     torch.bfloat16: (3e-2, 1e-2),
     torch.float32: (1e-4, 1e-6),
@@ -105,13 +105,13 @@ class Comparison:
     def _cause(self, got: torch.Tensor, right: torch.Tensor) -> str:
         """A result that is right to float32's digits did not make the mistake in the hint."""
         if right.dtype == torch.float64 and self.atol is None:
-            rtol, atol = _TOLERANCES[torch.float32]
+            rtol, atol = TOLERANCES[torch.float32]
             if torch.isclose(got, right, rtol / 100, atol / 100).all():
                 return _LOST_DIGITS
         return self.hint
 
     def _tolerance(self, dtype: torch.dtype) -> tuple[float, float]:
-        return _TOLERANCES[dtype] if self.atol is None else (0.0, self.atol)
+        return TOLERANCES[dtype] if self.atol is None else (0.0, self.atol)
 
     def _values(
         self, same: bool, actual: object, expected: object, what: str, part: str = ""
@@ -151,6 +151,7 @@ def _kind(value: object) -> str:
         (bool, "a Python bool"),
         (int | float, "a Python number"),
         (np.generic, "a NumPy number"),
+        (str, "a string"),
         (Mapping, "a dict"),
         (list | tuple, "a list or tuple"),
     )

@@ -29,26 +29,35 @@ class Variation:
     training: bool | None = None  # The mode of the modules. If set, a call must leave it so.
     ties: bool = False
     uneven: bool = False
+    strided: bool = False
     again: bool = False  # No call may change a result of this round or of the plain one.
 
     def tensor(self, values: Any) -> torch.Tensor:
-        """An input: `values` times `scale`, with this device, dtype and requires_grad."""
-        return self._make(values, self.scale, self.requires_grad)
+        """An input: `values` times `scale`, with this device, dtype, layout and requires_grad."""
+        tensor = self._make(values, self.scale)
+        return (_strided(tensor) if self.strided else tensor).requires_grad_(self.requires_grad)
 
     def expect(self, values: Any) -> torch.Tensor:
         """`values` as they are, with this device and dtype."""
-        return self._make(values, 1.0, requires_grad=False)
+        return self._make(values, 1.0)
 
-    def _make(self, values: Any, scale: float, requires_grad: bool) -> torch.Tensor:
+    def _make(self, values: Any, scale: float) -> torch.Tensor:
         values = host_copy(values) if isinstance(values, torch.Tensor) else values
         with unobserved():
             exact = torch.as_tensor(values, dtype=torch.float64, device="cpu") * scale
             on_host = exact.to(self.dtype)
-        return on_host.to(self.device).requires_grad_(requires_grad)
+        return on_host.to(self.device)
 
     def module(self, module: _Module) -> _Module:
         """`module` with this device, dtype and mode."""
         return module.to(self.device, self.dtype).train(self.training is not False)
+
+
+def _strided(tensor: torch.Tensor) -> torch.Tensor:
+    """The same values, stored with the dimensions reversed and a gap before each element."""
+    dims = tuple(reversed(range(tensor.dim())))
+    storage = tensor.new_full((*reversed(tensor.shape), 2), 77)
+    return storage[..., 1].permute(dims).copy_(tensor).detach()
 
 
 PLAIN = Variation()
@@ -90,6 +99,14 @@ GROUPS: dict[str, tuple[Variation, ...]] = {
             "inputs that require grad",
             "What does each step do with a tensor that autograd is tracking?",
             requires_grad=True,
+        ),
+    ),
+    "strided": (
+        Variation(
+            "inputs that are not contiguous",
+            "An input may be a slice or a transpose. Then .view() can fail, and .contiguous() "
+            "and .reshape() can make a new tensor.",
+            strided=True,
         ),
     ),
     "infinities": (

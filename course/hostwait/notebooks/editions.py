@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hostwait.notebooks.amiss import Amiss
+from hostwait.notebooks.folded import without_links
+from hostwait.notebooks.hints import without_hints
 from hostwait.notebooks.lesson import Cell, Lesson, Role
 from hostwait.notebooks.names import meaning
 from hostwait.notebooks.reading import HandedIn
@@ -29,6 +31,18 @@ def is_as_released(found: HandedIn) -> bool:
         return False
     total = hashlib.md5("".join(map(str, parts)).encode(), usedforsecurity=False)
     return total.hexdigest() == marks.get("checksum")
+
+
+def fingerprint(source: str, is_code: bool) -> str:
+    """Identifies a cell's text in any kind of release: with hints or without, or standalone."""
+    text = source if is_code else without_links(without_hints(source))
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:16]
+
+
+def is_earlier_wording(found: HandedIn, cell: Cell) -> bool:
+    """Whether `cell` lists this text as an earlier version of itself that set the same task."""
+    listed = cell.node.get("metadata", {}).get("hostwait", {}).get("replaces", [])
+    return bool(listed) and fingerprint(found.source, cell.is_code) in listed
 
 
 def differences(

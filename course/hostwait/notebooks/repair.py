@@ -114,7 +114,11 @@ class _Rebuilder:
         if not copies:
             return
         forms = set(map(_words, [cell.source, *_as_handed_out(cell)]))
-        intact = [found for found in copies if _words(found.source) in forms]
+        intact = [
+            found
+            for found in copies
+            if _words(found.source) in forms or editions.is_earlier_wording(found, cell)
+        ]
         kept = self.chosen[cell] = (intact or copies)[0]
         self.dropped.update(intact)  # A copy that was changed is a cell of the learner's own.
         if intact:

@@ -1,0 +1,76 @@
+"""Compares the gradients that flow back from an answer's result with the right ones."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from hostwait.checks.failure import CheckFailed
+from hostwait.checks.testing import failure
+from hostwait.checks.values import TOLERANCES, Comparison
+from hostwait.simulator import host_copy
+
+# Not 1, so that a backward function must use the gradient that it is given. A power of two can be
+# divided out again with no rounding.
+_INCOMING = -0.5
+
+
+def check_sum(
+    author: str,
+    result: torch.Tensor,
+    name: str,
+    tensor: torch.Tensor,
+    expected: torch.Tensor,
+    atol: float | None,
+    hint: str,
+) -> None:
+    """Fail unless the gradient of `result.sum()` for `tensor` is `expected`."""
+    (gradient,) = _backward(result, [tensor], torch.full_like(result, _INCOMING))
+    if gradient is None:
+        raise _no_gradient(author, name, hint)
+    comparison = Comparison(author, atol, hint, subject="gradient")
+    comparison.check(gradient / _INCOMING, expected, f"the gradient for {name}")
+
+
+def check_all(
+    author: str,
+    result: torch.Tensor,
+    expected: torch.Tensor,
+    inputs: Mapping[str, torch.Tensor],
+    hint: str,
+) -> None:
+    """Fail unless `result` and `expected` give every input the same gradient.
+
+    Each element of the result gets its own random weight: in a plain sum, errors can cancel.
+    """
+    if not inputs or not expected.requires_grad:
+        raise ValueError("has_gradients_of needs a result computed from inputs that require grad.")
+    weights = (torch.rand(expected.shape, device="cpu") + 0.5).to(expected)
+    tensors = list(inputs.values())
+    got, right = _backward(result, tensors, weights), _backward(expected, tensors, weights)
+    for name, gradient, wanted in zip(inputs, got, right, strict=True):
+        if wanted is None or not wanted.numel():
+            continue
+        if gradient is None:
+            raise _no_gradient(author, name, hint)
+        # A small element may be the difference of large ones, and then has their rounding error.
+        rtol, atol = TOLERANCES[wanted.dtype]
+        largest = host_copy(wanted).abs().max().item()
+        comparison = Comparison(author, atol + rtol * largest, hint, subject="gradient")
+        comparison.check(gradient, wanted, f"the gradient for {name}")
+
+
+def _backward(
+    result: torch.Tensor, tensors: Sequence[torch.Tensor], incoming: torch.Tensor
+) -> Sequence[torch.Tensor | None]:
+    if not result.requires_grad:
+        return [None] * len(tensors)
+    return torch.autograd.grad(result, tensors, incoming, retain_graph=True, allow_unused=True)
+
+
+def _no_gradient(author: str, name: str, hint: str) -> CheckFailed:
+    return failure(
+        f"{author}: no gradient flows from the result back to {name}.",
+        reason="gradient",
+        mistake="cut the gradient",
+        hint=hint or "Look for a step that leaves the graph, such as .detach() or .item().",
+    )
