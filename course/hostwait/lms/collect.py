@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from hostwait.classroom import lms_store
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Store
 from hostwait.classroom.marks import due_date
 from hostwait.classroom.results import TIMESTAMP, work_in
 from hostwait.errors import UserError
-from hostwait.lms import archive, download, moodle, store, timing
+from hostwait.lms import archive, download, moodle, timing
 from hostwait.lms.download import Download, Submission
 from hostwait.lms.people import could_be_one_name
 from hostwait.lms.roster import listing
-from hostwait.lms.store import Store
 from hostwait.lms.students import Matches, Students
 from hostwait.lms.table import squash
 from hostwait.lms.timing import Collected
@@ -166,7 +167,7 @@ def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
     item.remarks += download.lay_out(item.submission, lesson, folder)
     names = [upload.entry.name for upload in item.submission.uploads]
     said = asdict(Origin(kind, names, item.submission.late))
-    (folder / ORIGIN).write_text(store.versioned(said), encoding="utf-8")
+    (folder / ORIGIN).write_text(lms_store.versioned(said), encoding="utf-8")
     if item.handed_in:
         (folder / TIMESTAMP).write_text(f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC")
     return sum(path.stat().st_size for path in folder.rglob("*"))
@@ -185,7 +186,7 @@ def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None
             (target / TIMESTAMP).unlink(missing_ok=True)
         return
     if target.exists():
-        shelf = course.root / store.FOLDER / "replaced" / item.student / lesson
+        shelf = course.root / lms_store.FOLDER / "replaced" / item.student / lesson
         shelf.mkdir(parents=True, exist_ok=True)
         earlier = [path for path in shelf.iterdir() if path.name.isdecimal()]
         if any(_work(path) == work for path in earlier):

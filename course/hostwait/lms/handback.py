@@ -17,12 +17,12 @@ import nbformat
 
 from hostwait.classroom import filing
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Store
 from hostwait.classroom.results import Status
 from hostwait.errors import UserError
 from hostwait.lms import canvas, placement
 from hostwait.lms.collect import origin
 from hostwait.lms.roster import listing
-from hostwait.lms.store import Store
 from hostwait.notebooks.files import is_notebook
 from hostwait.writing import replacing
 

@@ -10,11 +10,11 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from functools import cached_property
 
+from hostwait.classroom.lms_store import Copy
 from hostwait.errors import UserError
 from hostwait.lms import classlist, dates
 from hostwait.lms.people import Person, split_name
 from hostwait.lms.sheet import HEADER_WITHIN, Sheet, table_of
-from hostwait.lms.store import Copy
 from hostwait.lms.table import Row, Table, number, squash
 
 FILE_NAME = re.compile(

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from hostwait.classroom import lms_store
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Copy, Store
 from hostwait.errors import UserError
-from hostwait.lms import canvas, moodle, store
-from hostwait.lms.store import Copy, Store
+from hostwait.lms import canvas, moodle
 from hostwait.lms.table import squash
 from hostwait.writing import replacing
 
@@ -75,7 +76,7 @@ def earlier_columns(course: Course) -> dict[str, str]:
     """The heading that each lesson last went into. Without this record, `export` asks again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         fields = json.loads(_columns_file(course).read_bytes())
-        if fields["version"] <= store.VERSION:
+        if fields["version"] <= lms_store.VERSION:
             return {str(lesson): str(head) for lesson, head in dict(fields["columns"]).items()}
     return {}
 
@@ -86,11 +87,11 @@ def remember_columns(course: Course, columns: dict[str, str]) -> None:
     if kept | columns != earlier:
         # Grades must be able to leave a course whose disk is full or read-only.
         with suppress(UserError), replacing(_columns_file(course)) as draft:
-            draft.write_text(store.versioned({"columns": kept | columns}), encoding="utf-8")
+            draft.write_text(lms_store.versioned({"columns": kept | columns}), encoding="utf-8")
 
 
 def _columns_file(course: Course) -> Path:
-    return course.root / store.FOLDER / "columns.json"
+    return course.root / lms_store.FOLDER / "columns.json"
 
 
 def worksheet(known: Store, lesson: str, lessons: list[str]) -> Copy | None:

@@ -5,11 +5,11 @@ from datetime import datetime
 from pathlib import Path
 
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Copy, Store
 from hostwait.errors import UserError
 from hostwait.lms import formats
 from hostwait.lms.people import Person, spellings
 from hostwait.lms.sheet import Sheet
-from hostwait.lms.store import Copy, Store
 from hostwait.lms.students import Matches, Students
 
 _MAX_LISTED = 10

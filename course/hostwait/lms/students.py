@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from nbgrader.api import Gradebook, Student
 
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Store
 from hostwait.errors import UserError
 from hostwait.lms.people import (
     Person,
@@ -16,7 +17,6 @@ from hostwait.lms.people import (
     is_part_of_name,
     spellings,
 )
-from hostwait.lms.store import Store
 
 Keys = Callable[[Person], Iterable[str]]
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from hostwait.classroom.lms_store import Store
 from hostwait.lms import moodle
 from hostwait.lms.download import Submission
 from hostwait.lms.roster import listing
-from hostwait.lms.store import Store
 from hostwait.lms.table import Row
 
 _WIDEST_ZONE_GAP = timedelta(hours=26)

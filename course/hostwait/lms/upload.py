@@ -7,13 +7,13 @@ from functools import partial
 
 from hostwait.classroom import results
 from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Copy, Store
 from hostwait.classroom.results import Status
 from hostwait.errors import UserError
 from hostwait.lms import canvas, moodle, placement
 from hostwait.lms.export import Export, Grades, csv_text, handed_in, inert
 from hostwait.lms.roster import listing
 from hostwait.lms.sheet import table_of
-from hostwait.lms.store import Copy, Store
 from hostwait.lms.table import Row, number
 
 _EXCUSED = ("EX", "N/A")
