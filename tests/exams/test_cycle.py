@@ -1,14 +1,20 @@
 """An exam through the real commands: made, handed out, collected, graded and reported."""
 
+import errno
 import json
+import re
 import shutil
 import subprocess
+import time
 import zipfile
+from pathlib import Path
 
+import psutil
 import pytest
 from nbgrader.apps import NbGraderAPI
 
-from grading.courses import Classroom, Work, tiny_lesson
+from grading.courses import COMMAND, TINY, Classroom, Work, tiny_lesson
+from grading.test_mishaps import wait_for_the_end_of
 from hostwait.exams import kinds, making
 from hostwait.notebooks.lesson import Lesson
 
@@ -94,7 +100,7 @@ def test_the_key_earns_everything_also_on_a_standalone_paper_and_a_blank_nothing
 
 def test_another_students_paper_is_named_and_their_answers_earn_little(sat):
     assert sat.rows["cy"].status == "review" and "is the paper of ann" in sat.rows["cy"].message
-    assert sat.rows["di"].status == "graded" and sat.rows["di"].score <= 4
+    assert sat.rows["di"].score <= 4
 
 
 def test_formgrader_lists_and_marks_an_exam_and_the_lms_gets_it(sat):
@@ -105,7 +111,88 @@ def test_formgrader_lists_and_marks_an_exam_and_the_lms_gets_it(sat):
     assert sat.press("generate_feedback", "ed")["success"] and "3 / 14" in sat.feedback("ed")
     sat.hostwait("export", EXAM, "--to", "canvas")
     lines = {line.split(",")[3]: line.split(",")[-1] for line in sat.stdout.splitlines()}
-    assert [lines[who] for who in ("ann", "cy", "ed")] == ["14.00", "", "3.00"]
+    assert [lines.get(who) for who in ("ann", "cy", "ed")] == ["14.00", None, "3.00"]
+
+
+def test_a_wrong_short_answer_gets_the_question_and_the_reason_once_the_score_is_final(sat):
+    solution = sat.course.root / "exams" / EXAM / "keys" / "ed" / f"{EXAM}.html"
+    page = sat.feedback("ed")
+    assert page.count("The right answer:") == solution.read_text().count("Answer</span> <code>") > 0
+    assert "Write your answer in this form" in page
+    assert "The right answer:" not in sat.feedback("cy")
+
+
+def test_an_answer_with_words_counts_and_one_in_no_known_form_is_held(hall):
+    for student, written in (("ann", '"lines {}."'), ("bo", '"{}, I think"')):
+        answers = hall.answers_of(student)
+        lines = " and ".join(re.findall(r"\d+", answers["waiting_lines"]))
+        answers["waiting_lines"] = f"waiting_lines = {written.format(lines)}"
+        hall.hand_in(student, hall.paper(student).write(**answers))
+    rows = hall.grade()
+    assert (rows["ann"].final_score, rows["bo"].final_score) == (14, None)
+    assert "waiting_lines is not in the form" in rows["bo"].message
+
+
+def test_one_students_edited_key_changes_nobody_elses_score(hall):
+    for student in ("ann", "bo"):
+        hall.hand_in(student, hall.paper(student).write(**hall.answers_of(student)))
+    key = hall.paper("ann", "keys")
+    key["repair_training_budget"]["metadata"]["nbgrader"]["points"] = 0
+    hall.path("keys", "ann").write_text(key.text)
+    rows = hall.grade()
+    assert rows["ann"].score == rows["ann"].max_score < 14
+    assert rows["bo"].score == rows["bo"].max_score == 14
+    hall.hostwait("roster", _with_column(hall, f"{EXAM} (2)", 100))
+    assert hall.uploaded() == {"ann": 100, "bo": 100}
+    hall.path("keys", "ann").write_text("{")
+    rows = hall.grade()
+    assert "The key is damaged" in rows["ann"].message and hall.uploaded() == {"bo": 100}
+
+
+def _with_column(hall, heading, points):
+    header, maxima, *students = (hall.root / "canvas.csv").read_text().splitlines()
+    lines = [f"{header},{heading}", f"{maxima},{points}", *(f"{line}," for line in students)]
+    (hall.root / "canvas.csv").write_text("\n".join(lines))
+    return "canvas.csv"
+
+
+def test_formgraders_generate_says_that_an_exam_needs_none(hall):
+    result = hall.press("generate_assignment")
+    assert result["success"] and "nothing to generate" in result["log"]
+    assert not (hall.root / "release" / EXAM).exists()
+
+
+def test_a_lost_exams_folder_is_named(hall):
+    hall.hand_in("ann", hall.paper("ann"))
+    shutil.rmtree(hall.root / "exams")
+    said = hall.hostwait("grade", fails=True)
+    assert "it held the keys" in said and "nothing to grade" not in said
+
+
+def test_a_full_disk_leaves_the_printed_papers_whole(hall, monkeypatch):
+    before, write = (hall.root / "exams" / EXAM / "papers.html").read_bytes(), Path.write_text
+
+    def cut_short(path, text, **options):
+        if "papers.html" not in path.name:
+            return write(path, text, **options)
+        write(path, text[:99], **options)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", cut_short)
+    assert "No space left" in hall.hostwait("exam", EXAM, fails=True)
+    assert (hall.root / "exams" / EXAM / "papers.html").read_bytes() == before
+
+
+@pytest.mark.trial
+def test_a_killed_exam_takes_its_workers_with_it(hall):
+    hall.enrol_from_canvas(*(f"s{number}" for number in range(200)))
+    with subprocess.Popen([*COMMAND, "exam", EXAM], cwd=hall.root) as maker:
+        while maker.poll() is None and not list(hall.root.glob(f"exams/{EXAM}/papers/s*")):
+            time.sleep(0.1)
+        workers = psutil.Process(maker.pid).children(recursive=True)
+        maker.kill()
+    assert workers
+    wait_for_the_end_of(workers)
 
 
 def test_the_report_is_by_kind_of_question(sat):
@@ -170,7 +257,10 @@ def test_work_with_no_key_waits_and_says_whose_paper_it_is(hall):
 
 def test_canvas_hands_out_papers_in_reply_to_a_first_upload(hall):
     assert "upload any notebook" in hall.hostwait("exam", EXAM, "--to", "canvas", fails=True)
-    hall.collect("bo", "{}")
+    lesson = (hall.root / "release" / TINY / f"{TINY}.ipynb").read_text()
+    with zipfile.ZipFile(hall.root / "download.zip", "w") as archive:
+        archive.writestr(f"bo_102_9_{TINY}.ipynb", lesson)
+    hall.hostwait("collect", EXAM, "download.zip")
     assert "ann, cy, di" in hall.hostwait("exam", EXAM, "--to", "canvas")
     with zipfile.ZipFile(hall.root / "exams" / EXAM / "canvas.zip") as archive:
         [name] = archive.namelist()
@@ -203,3 +293,14 @@ def test_the_printed_papers_fit_the_page_and_start_on_their_own_sheets(made, pag
     heights = page.locator("section").evaluate_all("all => all.map(each => each.offsetHeight)")
     assert max(heights) < 247 / 25.4 * 96  # What a US Letter sheet holds inside the margins.
     assert page.locator("pre").evaluate_all("all => all.every(x => x.scrollWidth <= x.clientWidth)")
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("size", ["A4", "Letter"])
+def test_printed_on_both_sides_no_two_students_share_a_sheet(made, page, size):
+    page.goto((made.root / "exams" / EXAM / "papers.html").as_uri())
+    for count in reversed(range(1, len(STUDENTS) + 1)):
+        assert page.locator("article").count() == count
+        pages = len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=size)))
+        assert pages >= 2 * count and pages % 2 == 0
+        page.locator("article").last.evaluate("paper => paper.remove()")

@@ -244,9 +244,7 @@ class Classroom:
             gradebook.update_or_create_assignment(self.lesson, duedate=date)
 
     def extend(self, student, days):
-        with self.course.gradebook() as gradebook:
-            gradebook.update_or_create_submission(self.lesson, student)
-            gradebook.grant_extension(self.lesson, student, days=days)
+        self.hostwait("extend", self.lesson, student, f"--days={days}" if days else "--undo")
 
     def is_flagged(self, student):
         with self.course.gradebook() as gradebook:

@@ -34,3 +34,13 @@ def test_a_comment_reads_as_it_was_meant_with_no_network(tiny, page):
     comment = page.locator(".comment").last
     assert "A List<Tensor> of" in comment.inner_text() and "$" not in comment.inner_text()
     assert comment.locator("math").bounding_box()["width"] > 0
+
+
+def test_a_mark_that_the_instructor_set_is_called_so(tiny):
+    tiny.hand_in("a", tiny.right())
+    tiny.grade()
+    assert "instructor set" not in tiny.feedback("a")
+    tiny.mark("a", "double_small", manual_score=0.5)
+    tiny.grade()
+    said = "Your instructor set this mark to 0.5 of 1. The automatic test, whose result follows"
+    assert said in tiny.feedback("a")

@@ -1,5 +1,6 @@
 """Plain nbgrader commands in a hostwait course, and the feedback that either way gives."""
 
+import csv
 import os
 
 import psutil
@@ -102,3 +103,18 @@ def test_work_graded_by_unconfigured_nbgrader_counts_until_it_changes(tiny):
     assert (row.status, row.score, row.record) == ("graded", 3, None)
     os.utime(tiny.folder("a") / f"{TINY}.ipynb", (2**32, 2**32))
     assert tiny.current_rows()["a"].score is None
+
+
+def test_nbgrader_export_gives_only_final_scores(tiny):
+    tiny.enrol_from_canvas("marked", "stale", "cut", "held", "absent")
+    tiny.hand_in("marked", tiny.right(why="So."))
+    tiny.hand_in("stale", tiny.right(area="area = abs"))
+    tiny.hand_in("cut", "{")
+    tiny.hand_in("held", tiny.right().duplicate("double", "double = abs"))
+    tiny.grade()
+    tiny.mark("marked", "why", manual_score=1.5)
+    tiny.hand_in("stale", tiny.right())
+    assert "No score for stale" in tiny.nbgrader("export")
+    with (tiny.root / "grades.csv").open() as file:
+        scores = {line["student_id"]: line["score"] for line in csv.DictReader(file)}
+    assert scores == {"marked": "5.5", "stale": "", "cut": "", "held": "", "absent": ""}

@@ -63,12 +63,11 @@ def test_a_late_policy_applies_at_once_and_so_does_its_removal(room):
     [
         lambda room: room.collect("ann", room.right(why="So.")),
         lambda room: room.extend("ann", days=1),
-        lambda room: room.set_due(datetime(2031, 1, 1)),
         lambda room: room.set_due(None),
         lambda room: (room.folder("ann") / "timestamp.txt").unlink(),
         lambda room: room.hand_in("ann", {"timestamp.txt": "2029-01-01 00:00:00 UTC"}),
     ],
-    ids=["collected-on-time", "extension", "later-date", "no-date", "no-time", "earlier-time"],
+    ids=["collected-on-time", "extension", "no-date", "no-time", "earlier-time"],
 )
 def test_work_that_is_no_longer_late_gets_its_points_back_with_no_run(room, pardon):
     room.configure(ZERO)
@@ -80,6 +79,51 @@ def test_work_that_is_no_longer_late_gets_its_points_back_with_no_run(room, pard
     with room.course.gradebook() as gradebook:
         stored = gradebook.find_submission(TINY, "ann")
         assert (stored.total_seconds_late, stored.notebooks[0].late_submission_penalty) == (0, None)
+
+
+@pytest.mark.parametrize("due", [datetime(2030, 1, 1, 1), datetime(2031, 1, 1)])
+def test_a_later_due_date_cannot_pardon_work_whose_time_is_unknown(room, due):
+    room.configure(ZERO)
+    room.set_due(due)
+    line = room.exported()["ann"]
+    assert (line["status"], line["score"], line["late"]) == ("review", "", "yes")
+    assert "hostwait extend" in line["message"]
+    room.hostwait("accept", TINY, "ann")
+    assert room.uploaded() == {"ann": 0}
+    room.collect("ann", room.right(why="So."))
+    assert room.uploaded() == {"ann": 6}
+
+
+def test_a_later_due_date_pardons_work_whose_time_is_known(room):
+    room.configure(ZERO)
+    room.hand_in("ann", {"timestamp.txt": "2030-01-01 00:30:00 UTC"})
+    assert room.uploaded() == {"ann": 0}
+    room.set_due(datetime(2030, 1, 1, 1))
+    assert room.uploaded() == {"ann": 6}
+
+
+def test_an_extension_is_granted_and_taken_back(room):
+    room.configure(ZERO)
+    room.hand_in("ann", {"timestamp.txt": "2030-01-03 00:30:00 UTC"})
+    assert "Late, 0 / 6" in room.hostwait("extend", TINY, "ann", "--days", "2")
+    said = room.hostwait("extend", TINY, "ann", "--days", "2", "--hours", "1")
+    assert "due 2030-01-03 01:00 UTC. On time, 6 / 6" in said
+    assert [room.exported()["ann"][column] for column in ("score", "late")] == ["6", ""]
+    assert "Late penalty" not in room.feedback("ann")
+    room.hostwait("extend", TINY, "ann", "--undo")
+    assert [room.exported()["ann"][column] for column in ("score", "late")] == ["0", "yes"]
+
+
+def test_an_extension_can_come_before_the_work(tiny):
+    tiny.enrol_from_canvas("ann")
+    tiny.set_due(DUE)
+    tiny.configure(ZERO)
+    assert "no student called 'an'" in tiny.hostwait("extend", TINY, "an", "--days=1", fails=True)
+    assert "--days or --hours" in tiny.hostwait("extend", TINY, "ann", fails=True)
+    tiny.hostwait("extend", TINY, "ann", "--days", "1")
+    assert tiny.exported()["ann"]["status"] == "missing"
+    tiny.collect("ann", tiny.right(), late=True)
+    assert (tiny.grade()["ann"].final_score, tiny.exported()["ann"]["late"]) == (4, "")
 
 
 @pytest.mark.parametrize(

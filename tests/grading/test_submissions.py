@@ -45,6 +45,7 @@ def other_editors(room):
 
 def version_3(room):
     cells = [{"cell_type": "code", "input": source} for source in RIGHT.values()]
+    cells.append({"cell_type": "markdown", "source": "Say why."})
     return json.dumps({"nbformat": 3, "worksheets": [{"cells": cells}]})
 
 

@@ -1,4 +1,4 @@
-"""What was made with the first release opens whole. That release is taken from git's history."""
+"""What was made with an earlier release opens whole. Releases are taken from git's history."""
 
 import io
 import json
@@ -10,22 +10,23 @@ from datetime import datetime
 
 import pytest
 
+from exams.test_cycle import EXAM, Hall
 from grading.courses import FLAGS, TINY, Classroom, Work, tiny_lesson
 from grading.test_present_state import HALF, TWO_ANSWERS
 from hostwait import lessons
 from hostwait.notebooks.lesson import Lesson
 from hostwait.runner.grader.run import Runner
 
-FIRST_RELEASE = "57ef4a8"
+FIRST_RELEASE, LAST_RELEASE = "57ef4a8", "bab81b3"
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    command = ["git", "archive", FIRST_RELEASE, "course", "source", "release", "nbgrader_config.py"]
+@pytest.fixture(scope="module", params=[FIRST_RELEASE, LAST_RELEASE])
+def old(request, tmp_path_factory):
+    command = ["git", "archive", request.param, "course", "source", "release", "nbgrader_config.py"]
     done = subprocess.run(command, cwd=lessons.DATA, capture_output=True, check=False)
     if done.returncode:
-        pytest.skip(f"this checkout's history lacks {FIRST_RELEASE}")
-    folder = tmp_path_factory.mktemp("first-release")
+        pytest.skip(f"this checkout's history lacks {request.param}")
+    folder = tmp_path_factory.mktemp(request.param, numbered=False)
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder, filter="data")
     return folder
@@ -45,10 +46,13 @@ class OldClassroom(Classroom):
 
 def scores(lines):
     columns = ("status", "score", "max_score", "late", "late_penalty", "needs_manual_grade")
+    for line in lines.values():  # Earlier releases also listed a score that was not final.
+        if line["status"] == "review" or line["needs_manual_grade"]:
+            line["score"] = ""
     return {student: [line[column] for column in columns] for student, line in lines.items()}
 
 
-def test_a_course_of_the_first_release_exports_the_same_grades(old, tmp_path):
+def test_a_course_of_an_earlier_release_exports_the_same_grades(old, tmp_path):
     then, now = OldClassroom(tmp_path), Classroom(tmp_path)
     then.package = old / "course"
     then.source.parent.mkdir(parents=True)
@@ -75,21 +79,47 @@ def test_a_course_of_the_first_release_exports_the_same_grades(old, tmp_path):
     then.hostwait("grade")
     then.mark("marked", "why", comment="Good.", manual_score=1.5, extra_credit=0.25)
     then.mark("accepted", "double_small", manual_score=1)
-    assert (
-        json.loads((then.folder("late", "autograded") / "hostwait.json").read_bytes())["version"]
-        == 1
-    )
-    lines, uploaded = scores(then.exported()), then.uploaded()
+    if old.name != FIRST_RELEASE:
+        then.hostwait("accept", TINY, "accepted")
+    record = json.loads((then.folder("late", "autograded") / "hostwait.json").read_bytes())
+    assert record["version"] == (1 if old.name == FIRST_RELEASE else 2)
+    lines, uploaded = then.exported(), then.uploaded()
     assert uploaded == {"marked": 5.75, "late": 2, "wrong": 2, "accepted": 4}
-    lines["accepted"][0] = "graded"  # The first release uploaded it, yet listed it as `review`.
+    lines["accepted"]["status"] = "graded"  # The first release listed it as `review`.
     for _ in range(2):
-        assert (scores(now.exported()), now.uploaded()) == (lines, uploaded)
+        assert (scores(now.exported()), now.uploaded()) == (scores(lines), uploaded)
         now.grade()
     assert "Good." in now.feedback("marked")
 
 
 @pytest.mark.trial
-def test_notebooks_solved_with_the_first_release_still_pass(old, tmp_path):
+@pytest.mark.parametrize("old", [LAST_RELEASE], indirect=True)
+def test_an_exam_of_an_earlier_release_is_graded_the_same_and_takes_new_students(old, tmp_path):
+    then, now = OldClassroom(tmp_path), Hall(tmp_path, EXAM)
+    then.package = old / "course"
+    (tmp_path / "source").mkdir()
+    (tmp_path / "nbgrader_config.py").write_text((old / "nbgrader_config.py").read_text())
+    then.configure(f"c.GradeSubmission.sandbox = {not FLAGS}")
+    then.lesson = EXAM
+    then.enrol_from_canvas("right", "blank", "half")
+    then.hostwait("exam", EXAM, "--lessons", "1-20", "--questions", "12")
+    papers = now.files()
+    then.collect("right", now.paper("right").write(**now.answers_of("right")))
+    then.collect("blank", now.paper("blank"))
+    then.collect("half", now.paper("half").write(**dict([*now.answers_of("half").items()][::2])))
+    then.hostwait("grade")
+    lines, uploaded = scores(then.exported()), then.uploaded()
+    assert uploaded["blank"] == 0 < uploaded["half"] < uploaded["right"] == 6
+    assert (scores(now.exported()), now.uploaded()) == (lines, uploaded)
+    now.grade("--force")
+    assert (scores(now.exported()), now.uploaded()) == (lines, uploaded)
+    now.enrol_from_canvas("right", "blank", "half", "new")
+    assert "1 paper made, 3 unchanged" in now.hostwait("exam", EXAM)
+    assert now.files().items() >= papers.items()
+
+
+@pytest.mark.trial
+def test_notebooks_solved_with_an_earlier_release_still_pass(old, tmp_path):
     names = lessons.names(old / "source")
     today = [Lesson.read(lessons.notebook_path(lessons.SOURCE, name)) for name in names]
     found = {}

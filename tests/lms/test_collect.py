@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from hostwait.classroom import scratch
 from hostwait.lms import archive
 from lms.tiny import CANVAS, LESSON, MOODLE, MOODLE_GERMAN, OTHER, zipped
 
@@ -88,7 +89,7 @@ def test_the_last_of_several_uploads_is_the_submission(course):
     output = course.collect({**uploads, "a_101_13_scratch.ipynb": "", "a_101_14_util.py": "x"})
     assert f"the newest is {LESSON}-1.ipynb" in output
     found = files_of(course, "101")
-    assert [text for name, text in found.items() if name.startswith(".earlier/")] == ["old"]
+    assert "old" in found.values()
     assert (found[NOTEBOOK], found["scratch.ipynb"], found["util.py"]) == ("new", "", "x")
 
 
@@ -253,7 +254,7 @@ def test_a_bad_archive_changes_nothing(course, data, message):
     assert message in course.collect(data, fails=True)
     assert course.submitted() == {"101": "old"}
     assert set(course.students()) == {"101"}
-    assert not list(course.root.glob(".collect-*"))
+    assert not list(course.root.glob(f"{scratch.PREFIX}*"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,19 @@ import sys
 import pytest
 from nbgrader.apps import nbgraderapp
 
-from lms.tiny import CANVAS, HALF_RIGHT, LESSON, MOODLE, RIGHT, SECRET, Class, make_course, rows_of
+from lms.tiny import (
+    CANVAS,
+    HALF_RIGHT,
+    HOMEWORK,
+    LESSON,
+    MOODLE,
+    RIGHT,
+    SECRET,
+    Class,
+    make_course,
+    rows_of,
+    uploaded,
+)
 
 
 def test_canvas_from_roster_and_zip_to_the_upload(course):
@@ -21,9 +33,12 @@ def test_canvas_from_roster_and_zip_to_the_upload(course):
         }
     )
     course.grade()
-    expected = rows_of(CANVAS)
-    expected[3][6], expected[4][6] = "10.00", "6.67"
-    assert rows_of(course.run("export", "--to", "canvas").stdout) == expected
+    assert rows_of(course.run("export", "--to", "canvas").stdout) == [
+        ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", HOMEWORK],
+        ["    Points Possible", "", "", "", "", "10.00"],
+        ["Ash, Émile", "101", "00011", "ash1", "Lab 1", "10.00"],
+        ["Birch, Bé", "102", "00012", "birch2", "Lab 1", "6.67"],
+    ]
     assert [(r["student"], r["status"], r["score"], r["late"]) for r in course.exported()] == [
         ("ash1", "graded", "3", ""),
         ("birch2", "graded", "2", "yes"),
@@ -31,9 +46,23 @@ def test_canvas_from_roster_and_zip_to_the_upload(course):
     ]
 
     course.collect({"birchbé_LATE_102_9010_homework.ipynb": course.notebook(RIGHT)})
-    assert rows_of(course.run("export", "--to", "canvas").stdout)[4][6] == ""
+    assert uploaded(course.run("export", "--to", "canvas")) == {HOMEWORK: {"ash1": "10.00"}}
     course.grade()
-    assert rows_of(course.run("export", "--to", "canvas").stdout)[4][6] == "10.00"
+    assert uploaded(course.run("export", "--to", "canvas"))[HOMEWORK]["birch2"] == "10.00"
+
+
+@pytest.mark.parametrize(
+    ("newer", "status", "score"), [({}, "graded", "3"), (HALF_RIGHT, "review", "")]
+)
+def test_a_newer_copy_in_the_same_submission_costs_no_points(course, newer, status, score):
+    course.collect(
+        {
+            f"ash_101_9001_{LESSON}.ipynb": course.notebook(RIGHT),
+            f"ash_101_9005_{LESSON}-1.ipynb": course.notebook(newer),
+        }
+    )
+    course.grade()
+    assert [(row["status"], row["score"]) for row in course.exported()] == [(status, score)]
 
 
 def test_moodle_from_roster_and_zip_to_the_upload(course):
@@ -49,7 +78,7 @@ def test_moodle_from_roster_and_zip_to_the_upload(course):
         }
     )
     course.grade()
-    expected = rows_of(MOODLE)
+    expected = [row[:-1] for row in rows_of(MOODLE)[:3]]  # Without comments, and without Cedar.
     expected[1][4], expected[2][4] = "66.67", "0.00"
     assert rows_of(course.run("export", "--to", "moodle").stdout) == expected
     assert [(row["status"], row["late"], row["late_penalty"]) for row in course.exported()] == [
@@ -85,7 +114,7 @@ def test_brackets_and_a_plus_in_names_and_paths(tmp_path, monkeypatch):
     course.run("collect", lesson, folder)
     course.grade()
     result = course.run("export", "--to", "canvas", "--feedback", "[out]+.zip")
-    assert rows_of(result.stdout)[3][6] == "10.00"
+    assert uploaded(result) == {"HW 1: C ops (501)": {"ash+1": "10.00"}}
     assert "feedback of 1" in result.stderr
     assert "1 graded" in course.run("report", "--output", "[r]+.html").output
     assert "Points to 3" in course.run("gradescope", lesson).output

@@ -6,10 +6,10 @@ import pytest
 
 from hostwait.classroom.results import Status
 from hostwait.lms import placement
+from lms.canvas_model import Canvas
 from lms.marks import hand_in, mark, mark_by_hand
-from lms.tiny import CANVAS, LESSON, MOODLE, MOODLE_GERMAN, OTHER, rows_of
+from lms.tiny import CANVAS, HOMEWORK, LESSON, MOODLE, MOODLE_GERMAN, OTHER, rows_of, uploaded
 
-HOMEWORK = 6
 GRADE = 4
 
 
@@ -40,15 +40,15 @@ def test_a_name_never_becomes_a_formula(course, name):
     quoted = '"' + name.replace('"', '""') + '"'
     course.roster(CANVAS.replace('"Ash, Émile"', quoted))
     course.roster(MOODLE.replace('"Émile Ash"', quoted))
-    hand_in(course, name.replace('"', ""))
+    for student in course.students():
+        mark(course, student, 3)
     for to in ("csv", "canvas", "moodle"):
         cells = [cell for row in rows_of(course.run("export", "--to", to).stdout) for cell in row]
         assert any(cell.startswith("'") for cell in cells)
-        assert {cell for cell in cells if cell.startswith(tuple("=+-@"))} <= {"-", "- see me"}
+        assert {cell for cell in cells if cell.startswith(tuple("=+-@"))} <= {"-"}
 
 
 def test_canvas_keeps_grades_and_excuses_that_we_have_nothing_for(course):
-    grid = rows_of(CANVAS)
     text = CANVAS.replace("EX,,", "EX,EX,").replace("4.50,,", "4.50,7.25,").replace("A,,", "A,1,")
     course.roster(text)
     mark(course, "ash1", 3)
@@ -56,9 +56,7 @@ def test_canvas_keeps_grades_and_excuses_that_we_have_nothing_for(course):
     mark(course, "cedar3", 2)
     mark(course, "visitor", 2)
     result = course.run("export", "--to", "canvas")
-    for row, value in zip(grid[3:], ["EX", "7.25", "6.67", ""], strict=True):
-        row[HOMEWORK] = value
-    assert rows_of(result.stdout) == grid
+    assert uploaded(result) == {HOMEWORK: {"cedar3": "6.67"}}
     for note in (
         "scaled from 3 points to 10",
         "Left as EX: ash1",
@@ -72,7 +70,7 @@ def test_canvas_keeps_grades_and_excuses_that_we_have_nothing_for(course):
 def test_canvas_keeps_its_separator_and_decimal_mark(course):
     course.roster("\n".join(";".join(row).replace(".", ",") for row in rows_of(CANVAS)))
     mark(course, "ash1", 1)
-    assert column(course.run("export", "--to", "canvas"), HOMEWORK, ";")[3] == "3,33"
+    assert uploaded(course.run("export", "--to", "canvas"), ";") == {HOMEWORK: {"ash1": "3,33"}}
 
 
 def test_a_canvas_file_that_was_reworked_comes_out_as_canvas_wants_it(course):
@@ -81,8 +79,9 @@ def test_a_canvas_file_that_was_reworked_comes_out_as_canvas_wants_it(course):
     course.roster(
         "\n".join(["A title", lines[0].replace("SIS", "sis"), *lines[1:]]).encode("utf-16")
     )
-    hand_in(course, "ash1")
-    assert rows_of(course.run("export", "--to", "canvas").stdout) == grid
+    mark(course, "ash1", 3)
+    header, _, row = rows_of(course.run("export", "--to", "canvas").stdout)
+    assert (header, row) == ([*grid[0][:5], HOMEWORK], [*grid[3][:5], "10.00"])
 
 
 @pytest.mark.parametrize(
@@ -103,9 +102,10 @@ def test_the_canvas_column_of_a_lesson(course, title, fits):
     course.roster(CANVAS.replace("HW 1: Double it", title))
     mark(course, "ash1", 3)
     result = course.run("export", "--to", "canvas")
-    assert column(result, HOMEWORK)[3] == ("10.00" if fits else "")
-    if not fits:
-        assert column(result, HOMEWORK + 1) == [LESSON, "", "3.00", "3.00", "", "", ""]
+    if fits:
+        assert uploaded(result) == {f"{title} (501)": {"ash1": "10.00"}}
+    else:
+        assert column(result, 5) == [LESSON, "3.00", "3.00"]
         assert "one was added" in result.stderr
 
 
@@ -121,7 +121,8 @@ def test_a_column_can_be_named_and_is_never_guessed(course):
     refusal = course.run("export", "--to", "canvas", "--column", "exam", fails=True)
     assert "HW 1: Double it (501)" in refusal.stderr
     assert refusal.stdout == ""
-    assert column(course.run("export", "1", "--to", "canvas", "--column", "500"), 5)[4] == "5.00"
+    result = course.run("export", "1", "--to", "canvas", "--column", "500")
+    assert uploaded(result) == {"Double it again (500)": {"birch2": "5.00"}}
 
 
 def with_first_column(title):
@@ -133,7 +134,7 @@ def test_a_graded_quiz_on_the_lesson_is_not_overwritten(course):
     course.roster(with_first_column("Lesson 1 quiz"))
     mark(course, "birch2", 3)
     result = course.run("export", "--to", "canvas")
-    assert rows_of(result.stdout)[4][5:8] == ["4.50", "", "3.00"]
+    assert uploaded(result) == {LESSON: {"birch2": "3.00"}}
     assert "--column" in result.stderr
 
 
@@ -163,7 +164,7 @@ def test_a_column_that_holds_only_our_grades_needs_no_record(course):
     mark(course, "birch2", 2)
     mark(course, "ash1", 3)
     (course.root / "lms/columns.json").write_text("[")
-    assert column(course.run("export", "--to", "canvas"), HOMEWORK)[3:5] == ["10.00", "6.67"]
+    assert column(course.run("export", "--to", "canvas"), 5)[2:] == ["10.00", "6.67"]
 
 
 @pytest.mark.parametrize("name", ["Grades-GPU101-Essay-55.csv", "Grades-Lesson 1 quiz-55.csv"])
@@ -211,22 +212,53 @@ def test_a_score_that_awaits_the_instructor_is_not_uploaded(course):
     course.roster(CANVAS.replace("Quiz", "Halve it"))
     mark(course, "birch2", 2, status=Status.REVIEW, message="Two notebooks.")
     mark(course, "birch2", 3, OTHER)
-    assert rows_of(course.run("export", "--to", "canvas").stdout)[4][5:7] == ["4.50", ""]
+    assert uploaded(course.run("export", "--to", "canvas")) == {}
     mark_by_hand(course, "birch2", LESSON, "negate_value", 0)
     mark_by_hand(course, "birch2", OTHER, "essay", 1)
     result = course.run("export", "--to", "canvas")
-    assert rows_of(result.stdout)[4][5:7] == ["4.00", ""]
+    assert uploaded(result) == {"Halve it (500)": {"birch2": "4.00"}}
     assert f"hostwait accept {LESSON}" in result.stderr
     course.run("accept", LESSON, "birch2")
-    assert rows_of(course.run("export", "--to", "canvas").stdout)[4][6] != ""
+    assert uploaded(course.run("export", "--to", "canvas"))[HOMEWORK] == {"birch2": "6.67"}
+
+
+@pytest.fixture
+def canvas(course):
+    assignments = {1: ("Double it", 3), 2: ("Halve it", 5), 3: ("Essay", 10)}
+    model = Canvas({101: "ash", 102: "birch"}, assignments)
+    model.grades[101, 3] = 2.0
+    course.roster(model.download())
+    return model
+
+
+def test_an_upload_undoes_no_grade_that_was_given_since_the_roster_was_imported(course, canvas):
+    mark(course, "ash", 3)
+    canvas.upload(course.run("export", LESSON, "--to", "canvas").stdout)
+    canvas.grades |= {(101, 3): 9.0, (102, 3): 7.0, (102, 1): 1.5, (101, 2): "EX"}
+    before = dict(canvas.grades)
+    mark(course, "birch", 2, OTHER)
+    mark_by_hand(course, "birch", OTHER, "essay", 2)
+    canvas.upload(course.run("export", OTHER, "--to", "canvas").stdout)
+    assert canvas.grades == before | {(101, 1): 3.0, (102, 2): 4.0}
+
+
+def test_lessons_with_different_students_never_share_an_upload(course, canvas):
+    mark(course, "ash", 3)
+    mark(course, "birch", 2, OTHER)
+    mark_by_hand(course, "birch", OTHER, "essay", 2)
+    refusal = course.run("export", "--to", "canvas", fails=True)
+    assert f"hostwait export {OTHER} --to canvas" in refusal.stderr and not refusal.stdout
+    canvas.upload(course.run("export", LESSON, "--to", "canvas").stdout)
+    course.roster(canvas.download())
+    assert uploaded(course.run("export", "--to", "canvas")) == {"Halve it (2)": {"birch": "4.00"}}
 
 
 def test_a_localised_worksheet(course):
     course.roster(MOODLE_GERMAN)
     mark(course, "birch2@example.edu", 2)
-    expected = rows_of(MOODLE_GERMAN)
-    expected[2][GRADE] = "6,67"
-    assert rows_of(course.run("export", "--to", "moodle").stdout) == expected
+    header, _, birch = rows_of(MOODLE_GERMAN)
+    birch[GRADE] = "6,67"
+    assert rows_of(course.run("export", "--to", "moodle").stdout) == [header, birch]
 
 
 def test_each_lesson_has_its_own_worksheet(course):
@@ -253,7 +285,7 @@ def test_grades_never_go_into_another_assignments_worksheet(course):
 def test_a_worksheet_is_known_by_its_file_name(course):
     course.roster(MOODLE, "Grades-GPU101-Double it-55.csv")
     course.roster(MOODLE.replace("Participant 7", "Participant 8"), "Grades-GPU101-Halve it-56.csv")
-    hand_in(course, "ash1@example.edu")
+    mark(course, "ash1@example.edu", 3)
     assert column(course.run("export", "--to", "moodle"), 0)[1] == "Participant 71"
 
 

@@ -21,10 +21,10 @@ SAMPLES = {"list": LIST, "canvas": CANVAS, "moodle": MOODLE, "german": MOODLE_GE
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, encoding=None):
         path = tmp_path / "roster"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return formats.read(path)
+        return formats.read(path, encoding)
 
     return read
 
@@ -76,7 +76,7 @@ SAVED = {
     "xlsx": lambda text: workbook([["Read me"]], [["A title"], [], *rows_of(text)]),
     **{
         encoding: lambda text, encoding=encoding: text.encode(encoding)
-        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252", "mac_roman")
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
     },
 }
 
@@ -106,17 +106,28 @@ def test_a_resaved_file_gives_the_same_students(people, sample, how):
     [
         ("cp1252", ["Señor Ñandú", "Søren Æble", "Noël d\u2019Été"]),
         ("cp1250", ["Łąka Żółta", "Śliwa Węgierka"]),
+        ("cp1250", ["Jiří Dvořák", "Šárka Černá"]),
+        ("cp1254", ["Gül Şahin", "Çağla Doğan"]),
+        ("mac_roman", ["Émile Ash", "Bé Birch"]),
         ("cp850", ["Grüne Föhre", "Hêtre Léger"]),
         ("cp1251", ["Белая Берёза", "Старый Дуб"]),
         ("cp932", ["さくら 太郎", "もみじ 花子"]),
-        ("gbk", ["学生甲", "学生乙", "测试同学"]),
+        ("gb18030", ["学生甲", "学生乙", "测试同学"]),
     ],
 )
-def test_a_legacy_encoding_is_guessed_and_named(read, encoding, names):
+def test_an_uncertain_encoding_is_asked_for_and_never_guessed(read, encoding, names):
     text = "id,name\n" + "".join(f"s{count},{name}\n" for count, name in enumerate(names))
-    sheet, found = read(text.encode(encoding))
-    assert [person.name for person in found] == names
-    assert "not UTF-8" in sheet.notes[0]
+    with pytest.raises(UserError, match=f"--encoding {encoding} .*{names[-1].split()[0]}"):
+        read(text.encode(encoding))
+    assert [person.name for person in read(text.encode(encoding), encoding)[1]] == names
+    with pytest.raises(UserError, match="Check --encoding"):
+        read(text.encode(encoding), "utf-8")
+
+
+@pytest.mark.parametrize("surname", ["Sum", "Mean", "Count", "Total"])
+def test_a_student_is_not_taken_for_a_row_of_totals(people, surname):
+    text = f"last,first,id,email\nAsh,Al,s0,\n{surname},Amy,s1,a@example.edu\n{surname},2,,"
+    assert [(ids, name) for ids, name, *_ in people(text)][1:] == [(["s1"], f"Amy {surname}")]
 
 
 @pytest.mark.parametrize(

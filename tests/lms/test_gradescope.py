@@ -18,6 +18,8 @@ from lms.tiny import HALF_RIGHT, LESSON, OTHER, RIGHT, SECRET
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Gradescope runs Linux")
 
+UNCONFINED = bool(sandbox.unavailable())
+
 # "Output format" in docs/specs.md of gradescope/autograder_samples, which is prose, as a schema.
 FORMAT = {"enum": ["text", "html", "simple_format", "md", "ansi"]}
 VISIBILITY = {"enum": ["hidden", "after_due_date", "after_published", "visible"]}
@@ -61,7 +63,7 @@ SPECIFICATION = {
 def autograder(course, files, lesson=LESSON, options=()):
     """Gradescope's folder, as it is when a submission arrives."""
     root = course.root.parent / "autograder"
-    course.run("gradescope", lesson, *options)
+    course.run("gradescope", lesson, *options, *["--no-sandbox"] * UNCONFINED)
     with zipfile.ZipFile(course.root / f"{lesson}-gradescope.zip") as bundle:
         for member in bundle.infolist():
             os.chmod(bundle.extract(member, root / "source"), member.external_attr >> 16)
@@ -105,13 +107,14 @@ def test_run_autograder_gives_the_scores_and_diagnoses_of_hostwait_grade(course)
     course.grade()
     [row] = results.rows(course.course, lesson)
     assert 0 < found["score"] == row.score < row.max_score
-    assert [(t["name"], t["score"], t["max_score"], t["output"]) for t in found["tests"]] == [
+    scored = [test for test in found["tests"] if "score" in test]
+    assert [(t["name"], t["score"], t["max_score"], t["output"]) for t in scored] == [
         (test.grade_id, test.earned, test.points, test.diagnosis) for test in row.record.tests
     ]
     assert "my copy (1).ipynb was graded" in found["output"]
 
 
-@pytest.mark.skipif(bool(sandbox.unavailable()), reason="no sandbox on this machine")
+@pytest.mark.skipif(UNCONFINED, reason="no sandbox on this machine")
 def test_a_submission_cannot_read_the_bundle_or_write_the_results(course):
     root = course.root.parent / "autograder"
     source = root / f"source/course/source/{LESSON}/{LESSON}.ipynb"
@@ -121,14 +124,24 @@ def test_a_submission_cannot_read_the_bundle_or_write_the_results(course):
     }
     found = run_autograder(autograder(course, {"a.ipynb": course.notebook(answers)}))
     assert source.is_file()
-    assert found["score"] == 0
-    assert all("PermissionError" in test["output"] for test in found["tests"])
+    assert f"PermissionError for {source}" in found["output"]
+    assert not (root / "results/x").exists()
     assert found["extra_data"]["sandbox"] is True
 
 
-def test_without_a_sandbox_it_grades_and_tells_only_the_staff(course, monkeypatch, capsys):
+@pytest.mark.skipif(UNCONFINED, reason="no sandbox on this machine")
+def test_without_a_sandbox_it_refuses(course, monkeypatch):
     monkeypatch.setattr(sandbox, "unavailable", lambda: "no Landlock here")
-    root = autograder(course, {"a.ipynb": course.notebook(HALF_RIGHT), "timestamp.txt": "x"})
+    root = autograder(course, {"a.ipynb": course.notebook(RIGHT)})
+    with pytest.raises(SystemExit, match=r"no Landlock here.*--no-sandbox"):
+        run.main(root)
+    assert not (root / "results/results.json").exists()
+
+
+def test_with_no_sandbox_asked_for_it_grades_and_tells_only_the_staff(course, monkeypatch, capsys):
+    monkeypatch.setattr(sandbox, "unavailable", lambda: "no Landlock here")
+    files = {"a.ipynb": course.notebook(HALF_RIGHT), "timestamp.txt": "x"}
+    root = autograder(course, files, options=["--no-sandbox"])
     run.main(root)
     found = results_in(root)
     assert "WITHOUT hostwait's sandbox: no Landlock here" in capsys.readouterr().out
@@ -149,17 +162,39 @@ def test_without_a_sandbox_it_grades_and_tells_only_the_staff(course, monkeypatc
 def test_work_that_cannot_be_graded_is_told_why(course, files, said):
     run.main(root := autograder(course, files))
     found = results_in(root)
-    assert (found["score"], found["tests"]) == (0, [])
+    assert (found.get("score"), found["tests"]) == (None, [])
     assert said in found["output"]
+
+
+def test_work_under_review_gets_no_score(course, capsys):
+    files = {"a.ipynb": course.notebook(RIGHT), "b.ipynb": course.notebook(HALF_RIGHT)}
+    run.main(root := autograder(course, files))
+    found = results_in(root)
+    assert (found.get("score"), found["tests"]) == (None, [])
+    assert "was handed in too" in found["output"]
+    assert "The tests alone would give 3" in capsys.readouterr().out
+
+
+def test_the_visible_part_of_a_test_is_shown_before_the_due_date(course):
+    source = lessons.notebook_path(course.root / "source", LESSON)
+    hidden = "### BEGIN HIDDEN TESTS"
+    source.write_text(source.read_text().replace(hidden, f"assert double(2) == 4\\n{hidden}"))
+    course.run("release", LESSON)
+    run.main(root := autograder(course, {"a.ipynb": course.notebook(HALF_RIGHT)}))
+    found = {test["name"]: test for test in results_in(root)["tests"]}
+    part, whole = found["double_large (visible part)"], found["double_large"]
+    assert (part["status"], part["visibility"], part.get("score")) == ("passed", "visible", None)
+    assert (whole["status"], whole["visibility"]) == ("failed", "after_due_date")
 
 
 def test_the_bundle_holds_this_lesson_as_the_instructor_has_it(course):
     source = lessons.notebook_path(course.root / "source", LESSON)
-    source.write_text(source.read_text().replace("negate(3) == -3", "negate(3) == 0"))
+    source.write_text(source.read_text().replace("double(2) == 4", "double(3) == 6"))
+    course.run("release", LESSON)
     with (course.root / "nbgrader_config.py").open("a") as config:
         config.write('c.Exchange.root = "/private"\nc.GradeSubmission.timeout = 45\n')
-    run.main(root := autograder(course, {"a.ipynb": course.notebook(RIGHT)}))
-    assert results_in(root)["score"] == 2
+    run.main(root := autograder(course, {"a.ipynb": course.notebook(HALF_RIGHT)}))
+    assert results_in(root)["score"] == 1
     assert [path.name for path in (root / "source").rglob("*.ipynb")] == [source.name]
     config = (root / "source/course/nbgrader_config.py").read_text()
     assert "c.GradeSubmission.timeout = 45" in config

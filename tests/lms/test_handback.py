@@ -33,7 +33,7 @@ def contents(path, reads):
 def test_canvas_feedback_opens_as_the_kind_of_file_that_was_handed_in(course):
     course.roster(CANVAS)
     uploads = {
-        f"ashémile_101_9001_{LESSON}.ipynb": course.notebook(RIGHT),
+        f"ashémile_101_9001_{LESSON}.ipynb": course.notebook({}),
         f"ashémile_101_9005_{LESSON}-1.ipynb": course.notebook(HALF_RIGHT),
         "ashémile_101_9006_util.py": "",
         "birchbé_LATE_102_9002_linked.zip": zipped({"a.ipynb": course.notebook(RIGHT)}),

@@ -3,7 +3,7 @@ import pytest
 from hostwait.classroom import results
 from hostwait.classroom.results import Status
 from hostwait.lms import report
-from lms.marks import hand_in, mark
+from lms.marks import hand_in, mark, mark_by_hand
 from lms.tiny import LESSON, OTHER
 
 MARKUP = "<img src=x onerror=document.title=1>"
@@ -11,8 +11,9 @@ MARKUP = "<img src=x onerror=document.title=1>"
 
 @pytest.fixture
 def marked(course):
-    course.roster(f"id,name\na,{MARKUP} Ash\nb,\nc,\nd,\ne,\nf,\ng,")
-    mark(course, "a", 0, mistake=f"wrote {MARKUP}", status=Status.REVIEW, message=MARKUP)
+    course.roster(f"id,name\na,{MARKUP} Ash\nb,\nc,\nd,\ne,\nf,\ng,\nh,")
+    mark(course, "a", 0, mistake=f"wrote {MARKUP}")
+    mark(course, "h", 0, status=Status.REVIEW, message=MARKUP)
     mark(course, "b", 1, mistake="called .item() in a loop")
     mark(course, "c", 2, mistake="called .item() in a loop")
     mark(course, "d", 2, mistake=None)
@@ -21,7 +22,7 @@ def marked(course):
     return course
 
 
-def test_the_figures_count_students_and_leave_out_ungraded_work(marked):
+def test_the_figures_count_students_and_leave_out_work_that_is_ungraded_or_under_review(marked):
     summary = report.summarise(marked.course, LESSON, results.rows(marked.course, LESSON))
     assert summary.spread == [("0", 1), ("1", 1), ("2", 2), ("3", 1)]
     assert {exercise.name: exercise.outcomes for exercise in summary.exercises} == {
@@ -34,7 +35,24 @@ def test_the_figures_count_students_and_leave_out_ungraded_work(marked):
         (f"wrote {MARKUP}", {"a"}),
     ]
     assert summary.missing == ["g"]
-    assert [row.student for row in summary.need_a_look] == ["a", "f"]
+    assert [row.student for row in summary.need_a_look] == ["f", "h"]
+
+
+def test_manual_marks_count_in_every_figure(marked):
+    for student in "bcd":
+        mark_by_hand(marked, student, LESSON, "negate_value", 1)
+    mark_by_hand(marked, "e", LESSON, "double_small", 0.5)
+    summary = report.summarise(marked.course, LESSON, results.rows(marked.course, LESSON))
+    assert summary.scores == [0, 2, 3, 3, 2.5]
+    assert {exercise.name: exercise.outcomes for exercise in summary.exercises} == {
+        "double": {"passed": 2, "partly": 2, "failed": 1},
+        "negate": {"passed": 4, "failed": 1},
+    }
+    assert [(each.name, each.pass_rate) for each in summary.hardest] == [("double", 0.4)]
+    assert {each.phrase: each.students for each in summary.mistakes} == {
+        "called .item() in a loop": {"b"},
+        f"wrote {MARKUP}": {"a"},
+    }
 
 
 def test_one_slip_that_fails_several_tests_is_one_mistake(course):
@@ -43,13 +61,14 @@ def test_one_slip_that_fails_several_tests_is_one_mistake(course):
         for count, reason in enumerate(["dtype", "waits", "waits", "requirement"])
     ]
     record = results.Record(Status.GRADED, tests=tests)
-    row = results.Row("a", LESSON, Status.GRADED, 0, 4, record=record)
+    scores = {test.grade_id: 0 for test in tests}
+    row = results.Row("a", LESSON, Status.GRADED, 0, 4, record=record, scores=scores)
     mistakes = report.summarise(course.course, LESSON, [row]).mistakes
     assert [each.phrase for each in mistakes] == ["mistake 0", "mistake 1"]
 
 
 def test_many_points_share_a_bar_and_no_score_is_lost():
-    summary = report.Summary(LESSON, 99.5, 5, [0, 4.9, 5, 99, 101], 0, 0, [], [], [], [])
+    summary = report.Summary(LESSON, 99.5, 5, 5, [0, 4.9, 5, 99, 101], 0, 0, [], [], [], [])
     assert len(summary.spread) == 21
     assert [bar for bar in summary.spread if bar[1]] == [("0", 2), ("5", 1), ("95", 1), ("99.5", 1)]
 
@@ -76,10 +95,13 @@ def test_only_an_earlier_report_is_overwritten(marked):
         "not an earlier report"
         in marked.run("report", "--output", "gradebook.db", fails=True).output
     )
-    assert len(marked.students()) == 7
+    assert len(marked.students()) == 8
     assert "No such file" in marked.run("report", "--output", "no/where.html", fails=True).output
 
 
 def test_nothing_to_report(course):
-    hand_in(course, "a")
-    assert "hostwait grade" in course.run("report", fails=True).output
+    assert "nothing was handed in" in course.run("report", fails=True).output
+    mark(course, "a", 3)
+    (course.root / "source" / LESSON / "data.csv").write_text("1")
+    said = course.run("report", fails=True).output
+    assert f"1 in {LESSON} (ungraded)" in said and "hostwait grade" in said

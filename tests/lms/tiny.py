@@ -29,6 +29,7 @@ Student,ID,SIS User ID,SIS Login ID,Section,Quiz (500),HW 1: Double it (501),Cur
 "Cedar, Cy",103,00013,cedar3,Lab 2,N/A,,0.00
 "Student, Test",199,,4c96f8dbf95063694a3d07b5f26dd8587cba9abb,Lab 1,,,0.00
 """
+HOMEWORK = "HW 1: Double it (501)"
 MOODLE = """\
 Identifier,"Full name","Email address",Status,Grade,"Maximum Grade","Grade can be changed",\
 "Last modified (submission)","Last modified (grade)","Feedback comments"
@@ -91,6 +92,12 @@ def make_course(root, names=(LESSON, OTHER)):
 
 def rows_of(text, separator=","):
     return list(csv.reader(io.StringIO(text), delimiter=separator))
+
+
+def uploaded(result, separator=","):
+    """The cells of a Canvas upload, as {assignment: {login: grade}}."""
+    header, _, *rows = rows_of(result.stdout, separator)
+    return {header[at]: {row[3]: row[at] for row in rows} for at in range(5, len(header))}
 
 
 class Class:

@@ -1,18 +1,26 @@
 """What a class's work is graded against: one lesson for all, or an exam's key for each student."""
 
 import hashlib
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
+
+import nbformat
 
 from hostwait import lessons
-from hostwait.classroom import papers
+from hostwait.classroom import papers, short_answers
 from hostwait.classroom.cells import save_cells
 from hostwait.classroom.course import Course
+from hostwait.classroom.identity import roster_ids
+from hostwait.classroom.questions import Question, read_questions
 from hostwait.classroom.reference import lesson_digest, read_reference
 from hostwait.classroom.steps import GradeSubmission
-from hostwait.errors import command
-from hostwait.notebooks import files
-from hostwait.notebooks.lesson import Lesson, Role
+from hostwait.errors import UserError, command
+from hostwait.notebooks import document, files
+from hostwait.notebooks.lesson import Cell, Lesson, Role
+from hostwait.runner.grader.run import Runner
+from hostwait.runner.outcome import Outcome, Status
 
 
 class Assignment:
@@ -40,23 +48,28 @@ class Assignment:
         return read_reference(self.course.directory, self.course.config, self.name, path)
 
     @cached_property
-    def points(self) -> dict[str, float]:
-        """The worth of every cell that has a grade, whether a test or a person gives it."""
-        return {
-            cell.id: cell.points
-            for cell in self.common.cells
-            if any(cell.node["metadata"].get("nbgrader", {}).get(key) for key in ("grade", "task"))
-        }
+    def roster_ids(self) -> dict[str, str]:
+        """The roster's id for each folder of submitted/ that has another name."""
+        with self.course.gradebook() as gradebook:
+            return roster_ids(self.course, gradebook)
 
-    @cached_property
-    def tests(self) -> set[str]:
-        return {cell.id for cell in self.common.cells if cell.role is Role.TEST}
+    def points(self, student: str) -> dict[str, float]:
+        """The worth of every cell that has a grade, whether a test or a person gives it."""
+        return {cell.id: cell.points for cell in self._graded_cells(student)}
+
+    def tests(self, student: str) -> set[str]:
+        return {cell.id for cell in self._graded_cells(student) if cell.role is Role.TEST}
+
+    def _graded_cells(self, student: str) -> list[Cell]:
+        return _graded(self.common)
+
+    def _nodes(self) -> list[Any]:
+        return [cell.node for cell in self.common.cells]
 
     def register(self) -> None:
         """Bring the gradebook's cells up to date, so that a mended test needs no new release."""
         with self.course.gradebook() as gradebook:
-            nodes = [cell.node for cell in self.common.cells]
-            save_cells(gradebook, self.name, self.name, nodes, self.common.metadata)
+            save_cells(gradebook, self.name, self.name, self._nodes(), self.common.metadata)
 
     def lesson(self, student: str) -> Lesson:
         return self.common
@@ -72,47 +85,120 @@ class Assignment:
         """What keeps this student's work from being graded at all."""
         return ""
 
-    def doubt(self, student: str) -> str:
-        """A cause for review that running the notebook would not show."""
-        return ""
+    def run(self, runner: Runner, student: str) -> Outcome:
+        return runner.run(self.lesson(student), self.course.submitted(student, self.name))
+
+    def questions(self, student: str) -> dict[str, Question]:
+        """What feedback repeats of each exercise. A lesson is open to the learner, so nothing."""
+        return {}
+
+
+def _graded(lesson: Lesson) -> list[Cell]:
+    return [
+        cell
+        for cell in lesson.cells
+        if any(cell.node["metadata"].get("nbgrader", {}).get(key) for key in ("grade", "task"))
+    ]
 
 
 class Exam(Assignment):
-    """Each paper is graded by the key that was written with it, whatever is upgraded later."""
+    """Each paper is graded by the key that was written with it, whatever is upgraded later.
 
-    @cached_property
-    def folder(self) -> papers.Folder:
-        return papers.Folder(self.course.root, self.name)
+    The instructor may edit one student's key, so its cells and points are that student's alone.
+    """
+
+    def __init__(self, course: Course, name: str) -> None:
+        super().__init__(course, name)
+        self.folder = papers.Folder(course.root, name)
+        self._cells: dict[str, list[Cell]] = {}
+        self._damage: dict[str, str] = {}
 
     @cached_property
     def source(self) -> Path:
-        return self.folder.any_key()
+        for student in sorted(self.folder.manifest.codes):
+            if not self.obstacle(student):
+                return self._key(student)
+        raise UserError(
+            f"The keys of {self.name} are gone from {self.folder.path / 'keys'}, or damaged. Put "
+            f"them back from a backup, or remove them and run "
+            f"`{command('hostwait', 'exam', self.name)}` to write them again."
+        )
+
+    def _owner(self, student: str) -> str:
+        """The id under which the student's paper was made."""
+        if student in self.folder.manifest.codes:
+            return student
+        return self.roster_ids.get(student, student)
+
+    def _key(self, student: str) -> Path:
+        return self.folder.key(self._owner(student))
+
+    def _graded_cells(self, student: str) -> list[Cell]:
+        if student not in self._cells:
+            try:
+                self._cells[student] = _graded(Lesson.read(self._key(student)))
+            except (UserError, OSError) as error:
+                self._cells[student], self._damage[student] = [], str(error)
+        return self._cells[student]
+
+    def _nodes(self) -> list[Any]:
+        """The gradebook has one list for everyone: every key's cells, at their highest points."""
+        cells = {cell.id: cell for cell in self.common.cells}
+        for student in self.folder.manifest.codes:
+            for cell in self._graded_cells(student):
+                if cell.points > cells.setdefault(cell.id, cell).points:
+                    cells[cell.id] = cell
+        return [nbformat.from_dict(dict(cell.node)) for cell in cells.values()]
+
+    def register(self) -> None:
+        papers.write_placeholder(self.course.source / self.name)
+        super().register()
 
     def lesson(self, student: str) -> Lesson:
-        return self._read(self.folder.key(student))
+        return self._read(self._key(student))
 
     def digest(self, student: str) -> str:
         limits = self.settings.limits
         total = hashlib.sha256(f"{limits.seconds} {limits.memory_mb}".encode())
-        total.update(files.sha256(self.folder.key(student)))
+        total.update(files.sha256(self._key(student)))
         return total.hexdigest()
 
     def obstacle(self, student: str) -> str:
-        if self.folder.key(student).is_file():
-            return ""
+        make = f"`{command('hostwait', 'exam', self.name)}`"
+        if self._key(student).is_file():
+            if self._graded_cells(student):
+                return ""
+            cause = self._damage.get(student, f"{self._key(student)} has no tests.")
+            return f"The key is damaged. {cause} Fix it, or remove it and run {make}."
         owners = self.folder.owners(self.course.submitted(student, self.name))
         handed_in = f" They handed in the paper of {', '.join(owners)}." if owners else ""
         return (
             f"{student} has no key for this exam.{handed_in} If they are on the roster, run "
-            f"`{command('hostwait', 'exam', self.name)}`. Otherwise check the folder's name."
+            f"{make}. Otherwise check the folder's name."
         )
 
-    def doubt(self, student: str) -> str:
-        owners = self.folder.owners(self.course.submitted(student, self.name))
-        if others := [owner for owner in owners if owner != student]:
-            extent = "holds part of" if student in owners else "is"
-            return (
+    def run(self, runner: Runner, student: str) -> Outcome:
+        lesson, folder = self.lesson(student), self.course.submitted(student, self.name)
+        outcome = runner.run(lesson, folder, adjust=partial(short_answers.normalise, lesson))
+        if not outcome.notebook:
+            return outcome
+        doubts, owner, owners = [], self._owner(student), self.folder.owners(folder)
+        if others := [each for each in owners if each != owner]:
+            extent = "holds part of" if owner in owners else "is"
+            doubts.append(
                 f"This {extent} the paper of {', '.join(others)}. "
-                f"It was graded by the key to the paper of {student}."
+                f"It was graded by the key to the paper of {owner}."
             )
-        return ""
+        elif unclear := short_answers.unclear(lesson, outcome):
+            doubts.append(
+                f"The answer to {', '.join(unclear)} is not in the form that was asked for, so a "
+                "person must judge whether it is right."
+            )
+        if not doubts:
+            return outcome
+        message = " ".join([*doubts, outcome.message]).strip()
+        notebook = document.with_note(outcome.notebook, " ".join(doubts))
+        return replace(outcome, status=Status.REVIEW, message=message, notebook=notebook)
+
+    def questions(self, student: str) -> dict[str, Question]:
+        return {} if self.obstacle(student) else read_questions(self._key(student))

@@ -14,7 +14,7 @@ from typing import Any
 from nbconvert.exporters import Exporter, NotebookExporter
 from nbgrader.converters import BaseConverter, NbGraderException
 
-from hostwait.classroom import filing, grading, releasing
+from hostwait.classroom import filing, grading, papers, releasing
 from hostwait.classroom.course import Course
 from hostwait.classroom.feedback import FeedbackExporter
 from hostwait.classroom.results import Status
@@ -31,6 +31,8 @@ class _Button(Exporter):
         course = Course.of(converter.coursedir, converter.config)
         misnamed, wanted = course.misnamed(), course.directory.assignment_id
         try:
+            if wanted in misnamed and papers.is_placeholder(course.source / wanted):
+                raise UserError(misnamed[wanted])
             for name in course.lessons():
                 if (name == wanted or fnmatchcase(name, wanted)) and name not in misnamed:
                     self.press(converter, course, name)
@@ -58,9 +60,15 @@ def _take(converter: BaseConverter, folders: list[Path]) -> None:
 
 class GenerateButton(_Button, NotebookExporter):
     def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
-        if lesson in course.exams() or (
-            not converter.force and (course.released / lesson).exists()
-        ):
+        if lesson in course.exams():
+            _take(converter, [course.source / lesson])
+            converter.log.warning(
+                "%s is an exam, so there is nothing to generate. Each student's paper is in %s.",
+                lesson,
+                course.root / papers.EXAMS / lesson / "papers",
+            )
+            return
+        if not converter.force and (course.released / lesson).exists():
             return
         _take(converter, [course.source / lesson])
         [done] = releasing.release(course, [lesson])

@@ -18,6 +18,7 @@ from traitlets.config import Config
 
 from hostwait.classroom.buttons import AutogradeButton, FeedbackButton, GenerateButton
 from hostwait.classroom.cells import UpdateCells
+from hostwait.classroom.nbgrader_export import FinalScores, ReleaseCurrentFeedback
 from hostwait.classroom.steps import GradeSubmission
 from hostwait.classroom.stubs import ClearAnswers, TrimHiddenTests
 from hostwait.classroom.validation import CheckCells
@@ -43,5 +44,7 @@ def configure(c: Config) -> None:
     c.Autograde.autograde_preprocessors = [SaveAutoGrades, AssignLatePenalties, CheckCellMetadata]
     c.GenerateFeedback.exporter_class = FeedbackButton
     c.GenerateFeedback.preprocessors = [GetGrades]
+    c.ExportApp.plugin_class = FinalScores
+    c.ExchangeFactory.release_feedback = ReleaseCurrentFeedback
     # nbgrader copies a lesson's other files into release/, with any solution that they hold.
     c.CourseDirectory.ignore = [".*", "*.pyc", "__pycache__", "feedback"]

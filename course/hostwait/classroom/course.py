@@ -13,7 +13,7 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config, PyFileConfigLoader
 
 from hostwait import lessons
-from hostwait.classroom import papers
+from hostwait.classroom import gitignore, papers, scratch
 from hostwait.errors import UserError
 
 CONFIG = "nbgrader_config.py"
@@ -48,6 +48,7 @@ class Course:
         self.root = Path(directory.root).absolute()
         self.source = self.root / directory.source_directory
         self.released = self.root / directory.release_directory
+        gitignore.ignore_records(directory)
 
     @property
     def uses_hostwait(self) -> bool:
@@ -71,11 +72,19 @@ class Course:
         return [lessons.resolve(wanted, known)]
 
     def misnamed(self) -> dict[str, str]:
-        """What is wrong with each folder of source/ that holds a notebook that is no lesson."""
+        """What is wrong with each folder of source/ that is neither a lesson nor an exam."""
         faults = {}
         for folder in sorted(path for path in self.source.glob("[!.]*") if path.is_dir()):
             held = [path.name for path in sorted(folder.glob("[!.]*.ipynb"))]
-            if extra := [name for name in held if name != f"{folder.name}.ipynb"]:
+            if papers.is_placeholder(folder):
+                if folder.name not in self.exams():
+                    faults[folder.name] = (
+                        f"The exam {folder.name} cannot be graded or exported: "
+                        f"{self.root / papers.EXAMS / folder.name} is gone, and it held the keys. "
+                        "git ignores that folder, so copy it from a backup, or from the machine "
+                        "on which the exam was made."
+                    )
+            elif extra := [name for name in held if name != f"{folder.name}.ipynb"]:
                 remedy = f"Rename it to {folder.name}.ipynb."
                 if len(held) > 1:
                     remedy = "Give each notebook a folder of its own name, or move it elsewhere."
@@ -84,6 +93,11 @@ class Course:
                     f"is one notebook, named after its folder. {remedy}"
                 )
         return faults
+
+    def lost_exams(self) -> list[str]:
+        """The exams that source/ still lists, and whose folder in exams/ is gone."""
+        listed = [path.name for path in self.source.glob("*") if papers.is_placeholder(path)]
+        return sorted(set(listed).difference(self.exams()))
 
     def submitted(self, student: str, lesson: str) -> Path:
         return self._folder(self.directory.submitted_directory, student, lesson)
@@ -123,6 +137,10 @@ class Course:
         except OSError as error:
             raise UserError(f"Cannot write to {self.root}: {error.strerror}.") from None
         try:
+            if lock.lock_counter == 1:
+                steps = self.directory.autograded_directory, self.directory.feedback_directory
+                for step in ("", *steps):
+                    scratch.remove_leftovers(self.root / step)
             yield
         finally:
             lock.release()

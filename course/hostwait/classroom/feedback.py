@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from hostwait.classroom import comments
+from hostwait.classroom.questions import Question
 from hostwait.classroom.record import Record, checker_digest
 from hostwait.classroom.results import Row, Status
 from hostwait.notebooks.lesson import Cell, Lesson, Role
@@ -42,7 +44,9 @@ def stamp(row: Row) -> str:
     return f"<!DOCTYPE html><!-- {hashlib.sha256(state.encode()).hexdigest()[:32]} -->\n"
 
 
-def render(row: Row, notebook: dict[str, Any] | None) -> str:
+def render(
+    row: Row, notebook: dict[str, Any] | None, questions: Mapping[str, Question] | None = None
+) -> str:
     """`notebook` is the autograded one, or None if the submission could not be read."""
     lesson, record = Lesson(row.lesson, notebook or {"cells": []}), row.record
 
@@ -57,6 +61,8 @@ def render(row: Row, notebook: dict[str, Any] | None) -> str:
         repairs=record.repairs if record else [],
         revealed={test.grade_id: test.revealed for test in tests if test.revealed},
         sections=_sections(lesson, row),
+        questions=questions or {},
+        is_held=row.status is Status.REVIEW,
         shown=shown,
         written=_written,
         Role=Role,

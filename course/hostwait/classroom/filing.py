@@ -1,28 +1,26 @@
-"""Puts results into autograded/ and feedback/, a whole folder at a time.
+"""Puts results into autograded/ and feedback/, each whole or not at all.
 
-A folder is written aside and then renamed into place. So a full disk or a killed grader leaves
+A result is written aside and then renamed into place. So a full disk or a killed grader leaves
 either the old result, the new one or none, and never a part of one.
 """
 
 import json
-import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from nbgrader.api import MissingEntry
 
-from hostwait.classroom import feedback, results
+from hostwait.classroom import feedback, results, scratch
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.ledger import Ledger
 from hostwait.classroom.record import RECEIPTS, RECORD, Record
 from hostwait.classroom.results import Row
 from hostwait.notebooks import files
-
-_ASIDE = ".hostwait-unfinished"
+from hostwait.writing import drafting
 
 
 def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) -> list[Row]:
@@ -31,12 +29,15 @@ def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) 
         return Filing(Assignment.open(course, lesson)).settle(only)
 
 
+def withdraw_feedback(course: Course, student: str, lesson: str) -> None:
+    """Delete a page whose score is out of date."""
+    (course.feedback(student, lesson) / f"{lesson}.html").unlink(missing_ok=True)
+
+
 class Filing:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.course, self.name = assignment, assignment.course, assignment.name
-        directory = self.course.directory
-        self.autograded = self.course.root / directory.autograded_directory / _ASIDE
-        self.feedback = self.course.root / directory.feedback_directory / _ASIDE
+        self._cleanup = ExitStack()
 
     def settle(self, only: set[str] | None, reveal: bool | None = None) -> list[Row]:
         """`reveal` says whether feedback shows hidden inputs from now on. None leaves it be."""
@@ -48,30 +49,26 @@ class Filing:
                 rows[at] = replace(row, record=record)
         with suppress(MissingEntry), self.course.gradebook() as gradebook:
             Ledger(gradebook, self.name).follow(rows)
-        try:
-            for row in rows:
-                if row.record:
-                    self._update_feedback(row)
-                elif row.score is None:
-                    self._withdraw_feedback(row.student)
-        finally:
-            files.remove_tree(self.feedback)
+        for row in rows:
+            if row.record:
+                self._update_feedback(row)
+            elif row.score is None:
+                withdraw_feedback(self.course, row.student, self.name)
         return rows
 
-    def clear(self) -> None:
-        """Remove what is unfinished, from this run or from one that was killed."""
-        files.remove_tree(self.autograded)
-        files.remove_tree(self.feedback)
+    def __enter__(self) -> Self:
+        """Needed only for `prepare`, whose unfinished folders are removed on exit."""
+        parent = self.course.root / self.course.directory.autograded_directory
+        self._staging = self._cleanup.enter_context(scratch.folder(parent))
+        return self
 
-    def _new_folder(self, aside: Path) -> Path:
-        aside.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=aside), "new")
-        folder.mkdir()
-        return folder
+    def __exit__(self, *error: object) -> None:
+        self._cleanup.close()
 
     def prepare(self, student: str, record: Record, notebook: dict[str, Any] | None) -> Path:
         """Write a student's autograded folder aside. `publish` makes it count."""
-        name, folder = self.name, self._new_folder(self.autograded)
+        name, folder = self.name, Path(tempfile.mkdtemp(dir=self._staging), "new")
+        folder.mkdir()
         beside = files.support(self.course.submitted(student, name))
         beside |= files.support(self.course.source / name)
         files.copy(
@@ -84,11 +81,14 @@ class Filing:
         return folder
 
     def publish(self, student: str, prepared: Path) -> None:
-        self._withdraw_feedback(student)
-        self._replace(self.course.autograded(student, self.name), prepared, mode=0o444)
-
-    def _withdraw_feedback(self, student: str) -> None:
-        (self.course.feedback(student, self.name) / f"{self.name}.html").unlink(missing_ok=True)
+        withdraw_feedback(self.course, student, self.name)
+        target = self.course.autograded(student, self.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._set_modes([prepared, *prepared.rglob("*"), target.parent], 0o444)
+        if target.exists():
+            target.rename(prepared.with_name("old"))
+        prepared.rename(target)
+        files.remove_tree(prepared.parent)
 
     def _update_feedback(self, row: Row) -> None:
         """Write a student's page, unless the one that is there shows this row already."""
@@ -110,29 +110,23 @@ class Filing:
                 return
         path = source / f"{name}.ipynb"
         notebook = json.loads(path.read_bytes()) if path.exists() else None
-        folder = self._new_folder(self.feedback)
-        # Whatever else the instructor has put beside the page stays.
-        if target.is_dir():
-            shutil.copytree(target, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        files.copy(receipts, folder)
-        text = feedback.render(row, notebook)
-        (folder / f"{name}.html").write_text(text, encoding="utf-8", newline="\n")
-        self._replace(target, folder, mode=0o644)
+        text = feedback.render(row, notebook, self.assignment.questions(row.student))
+        target.mkdir(parents=True, exist_ok=True)
+        files.copy({each: receipts[each] for each in receipts.keys() - _contents(target)}, target)
+        with drafting(target / f"{name}.html") as draft:
+            draft.write_text(text, encoding="utf-8", newline="\n")
+            copies_made = [target / each for each in receipts]
+            self._set_modes([draft, *copies_made, target, target.parent], 0o644)
 
-    def _replace(self, target: Path, folder: Path, mode: int) -> None:
+    def _set_modes(self, paths: list[Path], mode: int) -> None:
         """The modes are those that nbgrader gives."""
         shared = self.course.directory.groupshared
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for path in [folder, *folder.rglob("*"), target.parent]:
-            if path.is_file():
-                path.chmod(0o664 if shared else mode)
-            elif shared:
-                with suppress(PermissionError):  # Another instructor made it, and did the same.
+        for path in paths:
+            with suppress(PermissionError):  # Another instructor made it, and did the same.
+                if path.is_file():
+                    path.chmod(0o664 if shared else mode)
+                elif shared:
                     path.chmod(path.stat().st_mode | 0o2770)
-        if target.exists():
-            target.rename(folder.with_name("old"))
-        folder.rename(target)
-        files.remove_tree(folder.parent)
 
 
 def _contents(folder: Path) -> dict[str, bytes]:

@@ -7,7 +7,6 @@ from hostwait import lessons
 from hostwait.classroom.course import CONFIG, Course
 from hostwait.classroom.releasing import generate
 from hostwait.errors import UserError
-from hostwait.notebooks import files
 from hostwait.writing import replacing
 
 _UNFINISHED = ".hostwait-init"
@@ -26,8 +25,6 @@ def init(folder: Path) -> Course:
             _copy_unless_there(lessons.notebook_path(lessons.SOURCE, lesson), target)
         _copy_unless_there(lessons.DATA / CONFIG, folder / CONFIG)
         (folder / "submitted").mkdir(exist_ok=True)
-        for scratch in folder.glob(".release-*"):
-            files.remove_tree(scratch)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
     course = Course(folder)

@@ -22,8 +22,8 @@ from hostwait.classroom.marks import read_marks
 from hostwait.classroom.record import Record, checker_digest, work_digest
 from hostwait.classroom.results import Row
 from hostwait.classroom.steps import cores
-from hostwait.errors import UserError
-from hostwait.notebooks import files
+from hostwait.errors import UserError, command
+from hostwait.notebooks import document, files
 from hostwait.notebooks.reading import printable
 from hostwait.runner.grader.run import Runner
 from hostwait.runner.outcome import Outcome, Status
@@ -65,6 +65,7 @@ def grade(
 ) -> list[Report]:
     """Bring autograded/, feedback/ and the gradebook up to date for the lessons that have work."""
     with course.lock(), explained(course), ExitStack() as stack:
+        folders = stack.enter_context(ExitStack())  # Removed once no thread writes to them.
         jobs = options.jobs or cores()
         pool = stack.enter_context(ThreadPoolExecutor(jobs))
         gradings = [
@@ -81,7 +82,8 @@ def grade(
             stack.enter_context(runner)
             progress(done, total)
         for grading in gradings:
-            stack.callback(grading.filing.clear)
+            if grading.due:
+                folders.enter_context(grading.filing)
             for _ in grading.run(runner, pool, jobs) if grading.due else ():
                 progress(done := done + 1, total)
             grading.finish()
@@ -90,7 +92,7 @@ def grade(
 
 def misplaced(course: Course) -> list[Path]:
     """Notebooks in submitted/ that lie in no lesson's folder, and so would pass for missing."""
-    students, names = course.submitters(), course.lessons()
+    students, names = course.submitters(), [*course.lessons(), *course.lost_exams()]
     expected = {course.submitted(student, name) for student in students for name in names}
     found = []
     for parent, folders, held in os.walk(course.root / course.directory.submitted_directory):
@@ -128,7 +130,6 @@ class _Grading:
         self.before = self._stored_scores()
         assignment.register()
         self.filing = Filing(assignment)
-        self.filing.clear()
         left_out = self._left_out()
         rows = results.rows_of(assignment, options.only)
         self.accepted = {row.student for row in rows if row.accepted}
@@ -163,7 +164,7 @@ class _Grading:
         if not create:
             with course.gradebook() as gradebook:
                 enrolled = {student for (student,) in gradebook.db.query(Student.id)}
-            if strangers := students - enrolled:
+            if strangers := students - enrolled - self.assignment.roster_ids.keys():
                 listed = ", ".join(sorted(strangers))
                 self.report.warnings.append(f"Not in the gradebook, so not graded: {listed}.")
                 left_out |= strangers
@@ -197,24 +198,27 @@ class _Grading:
         digests = work_digest(folder), self.assignment.digest(student)
         old = Record.read(self.course.autograded(student, self.name))
         same_work = old is not None and old.is_of(folder)
-        lesson = self.assignment.lesson(student)
         try:
-            outcome = runner.run(lesson, folder)
+            outcome = self.assignment.run(runner, student)
         except (UserError, OSError):
             raise
         except Exception as error:  # One notebook, however strange, must not stop the class.
             message = f"hostwait failed on this notebook: {error!r}."
             outcome = Outcome(Status.UNREADABLE, message, transient=True)
-        if outcome.notebook and (doubt := self.assignment.doubt(student)):
-            message = f"{doubt} {outcome.message}".strip()
-            outcome = replace(outcome, status=Status.REVIEW, message=message)
         record = Record.of(outcome, *digests)
         if old and same_work:
             if old.version == 1 and student in self.accepted:
                 old = replace(old, accepted=record.message)  # Its words may have changed since.
             record = record.following(old)
-        entry = Entry(student, outcome, not same_work, bool(old and old.status is Status.REVIEW))
-        return entry, self.filing.prepare(student, record, outcome.notebook)
+        was_under_review = bool(old and old.status is Status.REVIEW)
+        earlier_points = {test.grade_id: test.points for test in old.tests} if old else {}
+        entry = Entry(student, outcome, not same_work, was_under_review, earlier_points)
+        notebook = outcome.notebook
+        if notebook and outcome.status is Status.REVIEW:
+            accept = command("hostwait", "accept", self.name, student)
+            note = f"This score is held for review. Change any marks, and then run `{accept}`."
+            notebook = document.with_note(notebook, note)
+        return entry, self.filing.prepare(student, record, notebook)
 
     def _save(self, ledger: Ledger, batch: list[tuple[Entry, Path]]) -> None:
         # In this order: a record counts only if the gradebook agrees with it.

@@ -21,14 +21,17 @@ class UncertainTime(ValueError):
     """It reads as a time, but nbgrader would be guessing its zone, or which number is the day."""
 
 
+def timestamp_text(folder: Path) -> str:
+    """What a submission's timestamp.txt says, or "" if it has none."""
+    if not files.is_plain(folder / TIMESTAMP):
+        return ""
+    with (folder / TIMESTAMP).open(encoding="utf-8-sig") as file:
+        return file.read(200).strip()
+
+
 def handed_in_at(folder: Path) -> datetime | None:
     """In UTC. Raises ValueError if the submission has a timestamp that holds no certain time."""
-    path = folder / TIMESTAMP
-    if not files.is_plain(path):
-        return None
-    with path.open(encoding="utf-8-sig") as file:
-        text = file.read(200).strip()
-    if not text:
+    if not (text := timestamp_text(folder)):
         return None
     try:
         found = _STAMP.fullmatch(text)

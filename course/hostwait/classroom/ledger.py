@@ -1,6 +1,6 @@
 """Writes one lesson's scores into nbgrader's gradebook, many submissions to a transaction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nbformat import from_dict
 from nbgrader import utils
@@ -17,6 +17,7 @@ class Entry:
     outcome: Outcome
     is_new_work: bool = True  # False if the same files were graded before.
     was_under_review: bool = False
+    earlier_points: dict[str, float] = field(default_factory=dict)  # Each test's, at the last run.
 
 
 class Ledger:
@@ -76,9 +77,16 @@ class Ledger:
 
     def _score(self, submission: SubmittedNotebook, entry: Entry) -> None:
         assert entry.outcome.notebook
+        cells = entry.outcome.notebook["cells"]
         scores: dict[str, float | None] = {t.grade_id: t.earned for t in entry.outcome.tests}
+        reweighted = {
+            test.grade_id
+            for test in entry.outcome.tests
+            if entry.earlier_points.get(test.grade_id, test.points) != test.points
+        }
+        present = {cell["metadata"].get("nbgrader", {}).get("grade_id") for cell in cells}
         blank = set()
-        for cell in entry.outcome.notebook["cells"]:
+        for cell in cells:
             marks = cell["metadata"].get("nbgrader", {})
             if (
                 marks.get("solution")
@@ -91,17 +99,18 @@ class Ledger:
         for grade in submission.grades:
             if grade.cell_id not in names:  # A task, which only a person marks.
                 continue
-            score = scores.get(names[grade.cell_id])
+            name = names[grade.cell_id]
+            score = scores.get(name) if name in present else 0  # Only in another student's key.
             if grade.manual_score is None:
                 grade.needs_manual_grade = score is None
-            elif entry.is_new_work or score != grade.auto_score:
+            elif entry.is_new_work or score != grade.auto_score or name in reweighted:
                 grade.needs_manual_grade = True  # The mark stands, but was given to something else.
             grade.auto_score = score
         for comment in submission.comments:
             comment.auto_comment = "No response." if names.get(comment.cell_id) in blank else None
 
     def follow(self, rows: list[Row]) -> None:
-        """Copy what is worked out from the course's state, for Formgrader and `nbgrader export`."""
+        """Copy what is worked out from the course's state, for Formgrader."""
         query = self.db.query(SubmittedNotebook).filter_by(notebook_id=self.notebook.id)
         stored = {
             submission.assignment.student_id: submission

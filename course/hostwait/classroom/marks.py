@@ -41,7 +41,7 @@ def due_date(gradebook: Gradebook, lesson: str) -> datetime | None:
 
 
 def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, Marks]:
-    """In three queries, whatever the size of the class."""
+    """In five queries, whatever the size of the class."""
     db, student = gradebook.db, SubmittedAssignment.student_id
     notebook = (
         db.query(Notebook.id)
@@ -68,11 +68,16 @@ def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, Marks]:
     for who, cell, comment in entries(Comment, Comment.comment):
         if comment:
             found[who].comments[cell] = comment
-    for who, extension, penalty in (
-        db.query(student, SubmittedAssignment.extension, SubmittedNotebook.late_submission_penalty)
+    for who, extension in (
+        db.query(student, SubmittedAssignment.extension)
+        .join(SubmittedAssignment.assignment)
+        .filter(Assignment.name == lesson)
+    ):
+        found[who].extension = extension or timedelta()
+    for who, penalty in (
+        db.query(student, SubmittedNotebook.late_submission_penalty)
         .join(SubmittedAssignment.notebooks)
         .filter(SubmittedNotebook.notebook_id == notebook)
     ):
-        found[who].extension = extension or timedelta()
         found[who].stored_penalty = penalty or 0.0
     return dict(found)

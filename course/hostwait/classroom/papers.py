@@ -6,13 +6,16 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hostwait.errors import UserError, command
+import nbformat
+
+from hostwait.errors import UserError
 from hostwait.notebooks import files
 from hostwait.writing import replacing
 
 EXAMS = "exams"
 MANIFEST = "exam.json"
 VERSION = 1
+_NOTE = "This folder lets Formgrader list the exam. Its papers and keys are in exams/{}.\n"
 
 # Every question of a paper shows it, so it survives an editor that strips metadata.
 CODE = re.compile(rb"\b[0-9A-F]{4}-[0-9A-F]{4}-[0-9A-F]{4}\b")
@@ -33,6 +36,22 @@ def names(root: Path) -> list[str]:
     return sorted(path.parent.name for path in (root / EXAMS).glob(f"*/{MANIFEST}"))
 
 
+def write_placeholder(folder: Path) -> None:
+    """Make source/EXAM/. Formgrader lists these folders, and its buttons need a notebook."""
+    note = _NOTE.format(folder.name)
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(note, id="note")])
+    for name, text in (("README.txt", note), ("README.ipynb", nbformat.writes(notebook) + "\n")):
+        if not (folder / name).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / name) as draft:
+                draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def is_placeholder(folder: Path) -> bool:
+    note = folder / "README.txt"
+    return note.is_file() and _NOTE.partition(".")[0].encode() in note.read_bytes()
+
+
 class Folder:
     def __init__(self, root: Path, name: str) -> None:
         self.name, self.path = name, root / EXAMS / name
@@ -45,15 +64,6 @@ class Folder:
 
     def standalone(self, student: str) -> Path:
         return self.path / "standalone" / student / f"{self.name}.ipynb"
-
-    def any_key(self) -> Path:
-        for student in sorted(self.manifest.codes):
-            if self.key(student).is_file():
-                return self.key(student)
-        raise UserError(
-            f"The keys of {self.name} are gone from {self.path / 'keys'}. Put them back from a "
-            f"backup, or run `{command('hostwait', 'exam', self.name)}` to write them again."
-        )
 
     @cached_property
     def manifest(self) -> Manifest:

@@ -3,9 +3,8 @@
 import fnmatch
 import logging
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from nbgrader.coursedir import CourseDirectory
 from nbgrader.preprocessors import SaveCells
 
 from hostwait import lessons
-from hostwait.classroom import vetting
+from hostwait.classroom import scratch, vetting
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.cells import UpdateCells
 from hostwait.classroom.course import Course
@@ -77,10 +76,10 @@ def generate(course: Course, lesson: str, hints: bool = True) -> None:
     source = lessons.notebook_path(course.source, lesson)
     log = logging.Logger("release", logging.ERROR)
     log.addHandler(errors := _Errors())
-    with course.lock(), _scratch(course) as scratch:
+    with course.lock(), _staging(course) as staging:
         directory = CourseDirectory(config=course.config, root=str(course.root))
         directory.assignment_id = lesson
-        directory.release_directory = Path(scratch).name
+        directory.release_directory = staging.name
         converter = _Generate(coursedir=directory, config=course.config, log=log)
         converter.exporter_class = NotebookExporter
         if not hints:
@@ -91,17 +90,20 @@ def generate(course: Course, lesson: str, hints: bool = True) -> None:
             converter.start()
         except NbGraderException as error:
             raise UserError(f"{errors.cause or error}\nMend {source}.") from None
-        made, target = Path(scratch, lesson), course.released / lesson
+        made, target = staging / lesson, course.released / lesson
         if leaks := vetting.leftovers(source, made):
             raise UserError("\n".join(leaks))
         target.parent.mkdir(exist_ok=True)
-        shutil.rmtree(target, ignore_errors=True)
+        if target.exists():
+            target.rename(staging / ".earlier")
         made.rename(target)
 
 
-def _scratch(course: Course) -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def _staging(course: Course) -> Iterator[Path]:
     try:
-        return tempfile.TemporaryDirectory(dir=course.root, prefix=".release-")
+        with scratch.folder(course.root) as folder:
+            yield folder
     except OSError as error:
         raise UserError(f"Cannot write to {course.root}: {error.strerror}.") from None
 

@@ -4,16 +4,18 @@
 Exports, the report, feedback and the gradebook's own penalties all come from it.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from nbgrader.api import Gradebook, MissingEntry, Student
 
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
-from hostwait.classroom.lateness import LatePolicy, UncertainTime, handed_in_at
+from hostwait.classroom.lateness import LatePolicy, UncertainTime, handed_in_at, timestamp_text
 from hostwait.classroom.marks import Marks, due_date, read_marks
+from hostwait.classroom.origin import Origin
 from hostwait.classroom.record import RECEIPTS, RECORD, TIMESTAMP, Record, work_in
 from hostwait.errors import command
 from hostwait.runner.outcome import Status, Verdict
@@ -25,6 +27,12 @@ _UNCERTAIN = (
     f"The time in {TIMESTAMP} cannot be read for certain, so lateness is unknown. "
     "Write it like 2030-01-31 17:00:00 UTC."
 )
+_DUE_DATE_MOVED = (
+    "The LMS called this work {verdict}, but gave no time for it, and the due date has been set or "
+    "moved since it was collected. It still counts as {verdict}. To settle it, change the due date "
+    "in the LMS too and collect a new download, or use `hostwait extend`."
+)
+_TWO_FOLDERS = "{} has work in two folders of submitted/, under different ids. Remove one of them."
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,9 @@ class Row:
     `score` includes manual marks, extra credit and the late penalty. It is None for work that is
     missing, unreadable or ungraded, and final only if `withheld` is empty. `record` is None unless
     it is current. `scores` is by cell, with None for one that is not marked yet.
+
+    `student` names the folders and the gradebook's entry. `roster_id` is what an export shows, and
+    differs only if the work came in under another of the student's ids.
     """
 
     student: str
@@ -50,6 +61,19 @@ class Row:
     handed_in: datetime | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
+    points: dict[str, float] = field(default_factory=dict)  # What each cell is worth.
+    # For each cell whose score the instructor set or added to, what the autograder gave it.
+    overridden: dict[str, float | None] = field(default_factory=dict)
+    enrolled_as: str = ""
+
+    @property
+    def roster_id(self) -> str:
+        return self.enrolled_as or self.student
+
+    @property
+    def final_score(self) -> float | None:
+        """The only score that may leave the course, by any way."""
+        return None if self.withheld else self.score
 
     @property
     def withheld(self) -> str:
@@ -77,14 +101,22 @@ def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[Row]:
         students = {student for (student,) in gradebook.db.query(Student.id)}
         # A lesson that nobody has handed in may be half written, and need not be read.
         most = _stored_maximum(gradebook, assignment.name)
-    if course.has_work(assignment.name):
-        most = sum(assignment.points.values())
+    others = assignment.roster_ids
     students |= course.submitters()
-    reader = _Reader(assignment, LatePolicy(course.config), due, most)
+    with_work = {each for each in students if course.submitted(each, assignment.name).is_dir()}
+    # A student with several ids has a row for each that holds work, or else one for the roster's.
+    folders = Counter(others.get(student, student) for student in with_work)
+    students = with_work | (students - others.keys() - folders.keys())
+    reader = _Reader(assignment, LatePolicy(course.config), due, most, bool(with_work), folders)
     return [
-        reader.row(student, marks.get(student, Marks()))
+        reader.row(student, marks)
         for student in sorted(students if only is None else students & only)
     ]
+
+
+def by_any_id(rows: list[Row]) -> dict[str, Row]:
+    """The rows by the name of their folder, and by the roster's id too."""
+    return {row.roster_id: row for row in rows} | {row.student: row for row in rows}
 
 
 def _stored_maximum(gradebook: Gradebook, lesson: str) -> float:
@@ -99,14 +131,23 @@ class _Reader:
     assignment: Assignment
     policy: LatePolicy
     due: datetime | None
-    most: float
+    stored_maximum: float
+    has_work: bool
+    folders: Counter[str]  # How many folders with work each student on the roster has.
 
-    def row(self, student: str, marks: Marks) -> Row:
+    def row(self, student: str, everyones_marks: dict[str, Marks]) -> Row:
         course, name = self.assignment.course, self.assignment.name
-        row = Row(student, name, Status.MISSING, None, self.most)
+        marks = everyones_marks.get(student, Marks())
+        enrolled_as = self.assignment.roster_ids.get(student, "")
+        extension = marks.extension or everyones_marks.get(enrolled_as, Marks()).extension
+        points = self.assignment.points(student) if self.has_work else {}
+        most = sum(points.values()) if points else self.stored_maximum
+        row = Row(student, name, Status.MISSING, None, most, points=points, enrolled_as=enrolled_as)
         submitted, autograded = course.submitted(student, name), course.autograded(student, name)
         if not work_in(submitted):
             return replace(row, message="Nothing was handed in.")
+        origin = Origin.read(submitted)
+        row = replace(row, late=bool(origin.late and not extension))
         record = Record.read(autograded)
         if record and record.status is Status.UNREADABLE and record.is_of(submitted):
             return replace(row, status=record.status, message=record.message, record=record)
@@ -114,7 +155,10 @@ class _Reader:
             return replace(row, status=Status.UNGRADED, message=why)
         status, message = (record.status, record.message) if record else (Status.GRADED, "")
         row = replace(row, status=status, message=message, record=record, comments=marks.comments)
-        return self._reviewed(self._scored(row, marks, submitted), marks)
+        row = self._with_lateness(_scored(row, marks), submitted, origin, extension)
+        if self.folders[row.roster_id] > 1:
+            row = _held(row, _TWO_FOLDERS.format(row.roster_id))
+        return self._reviewed(row, marks)
 
     def _stale(self, student: str, record: Record | None, marks: Marks) -> str:
         """Why the work needs a run, if it does."""
@@ -137,44 +181,37 @@ class _Reader:
             inputs = [*work_in(submitted), *work_in(course.source / name)]
             if any(path.lstat().st_mtime > notebook.stat().st_mtime for path in inputs):
                 return f"The work or the lesson is newer than its grade. {run}"
-        stored = {cell: mark.auto for cell, mark in marks.cells.items() if cell in assignment.tests}
+        tests = assignment.tests(student)
+        stored = {cell: mark.auto for cell, mark in marks.cells.items() if cell in tests}
         agrees = stored == record.earned if record else None not in stored.values()
-        if not agrees or not assignment.points.keys() <= marks.cells.keys():
+        if not agrees or not assignment.points(student).keys() <= marks.cells.keys():
             return f"The gradebook does not hold its scores. {run}"
         return ""
 
-    def _scored(self, row: Row, marks: Marks, submitted: Path) -> Row:
-        cells = {cell: marks.cells[cell] for cell in self.assignment.points}
-        total = sum(mark.score for mark in cells.values())
+    def _with_lateness(
+        self, row: Row, submitted: Path, origin: Origin, extension: timedelta
+    ) -> Row:
+        assert row.score is not None, "it has been scored"
+        total, is_estimate = row.score, False
         try:
-            handed_in = handed_in_at(submitted)
+            row = replace(row, handed_in=handed_in_at(submitted))
+            is_estimate = timestamp_text(submitted) == origin.estimate
         except UncertainTime:
-            handed_in = None
-            if self.due:
-                message = f"{_UNCERTAIN} {row.message}".strip()
-                row = replace(row, status=Status.REVIEW, message=message)
+            row = _held(row, _UNCERTAIN) if self.due else row
         except ValueError:
-            handed_in = None
-            if _NO_DATE not in row.message:  # Version 1 stored it.
-                row = replace(
-                    row, status=Status.REVIEW, message=f"{_NO_DATE} {row.message}".strip()
-                )
-        late = 0.0
-        if handed_in and self.due:
-            late = (handed_in - self.due - marks.extension).total_seconds()
-        penalty = self.policy.penalty(row.student, total, late)
-        return replace(
-            row,
-            score=round(total - penalty, 6),
-            late=late > 0,
-            late_penalty=penalty,
-            handed_in=handed_in,
-            needs_manual_grade=any(mark.due for mark in cells.values()),
-            scores={
-                cell: None if mark.auto is None and mark.manual is None else mark.score
-                for cell, mark in cells.items()
-            },
-        )
+            row = row if _NO_DATE in row.message else _held(row, _NO_DATE)  # Version 1 stored it.
+        if not self.due:
+            return row
+        seconds = (row.handed_in - self.due - extension).total_seconds() if row.handed_in else 0.0
+        if is_estimate and origin.late is not None and (seconds > 0) != row.late:
+            # Only the LMS's verdict is known, and it was about another due date.
+            penalty_if_late = self.policy.penalty(row.roster_id, total, max(seconds, 1.0))
+            if penalty_if_late and not extension:
+                verdict = "late" if row.late else "on time"
+                row = _held(row, _DUE_DATE_MOVED.format(verdict=verdict))
+            seconds = 1.0 if row.late else 0.0
+        penalty = self.policy.penalty(row.roster_id, total, seconds)
+        return replace(row, score=round(total - penalty, 6), late=seconds > 0, late_penalty=penalty)
 
     def _reviewed(self, row: Row, marks: Marks) -> Row:
         if row.status is not Status.REVIEW or not row.record:
@@ -182,5 +219,29 @@ class _Reader:
         accepted = bool(row.message) and row.record.accepted == row.message
         if row.record.version == 1:
             # A manual mark was then the way to accept. One on a written answer was due anyway.
-            accepted |= any(marks.cells[test].manual is not None for test in self.assignment.tests)
+            tests = self.assignment.tests(row.student)
+            accepted |= any(marks.cells[test].manual is not None for test in tests)
         return replace(row, status=Status.GRADED, accepted=True) if accepted else row
+
+
+def _scored(row: Row, marks: Marks) -> Row:
+    """With the gradebook's marks, before any late penalty."""
+    cells = {cell: marks.cells[cell] for cell in row.points}
+    return replace(
+        row,
+        score=round(sum(mark.score for mark in cells.values()), 6),
+        needs_manual_grade=any(mark.due for mark in cells.values()),
+        scores={
+            cell: None if mark.auto is None and mark.manual is None else mark.score
+            for cell, mark in cells.items()
+        },
+        overridden={
+            cell: mark.auto
+            for cell, mark in cells.items()
+            if mark.manual is not None or mark.score != (mark.auto or 0)
+        },
+    )
+
+
+def _held(row: Row, cause: str) -> Row:
+    return replace(row, status=Status.REVIEW, message=f"{cause} {row.message}".strip())

@@ -17,11 +17,13 @@ def accept(course: Course, lesson: str, students: Sequence[str], undo: bool = Fa
     """All or none. It holds until the work, its points or the cause of the review changes."""
     with course.lock(), explained(course):
         assignment = Assignment.open(course, lesson)
-        rows = {row.student: row for row in results.rows_of(assignment)}
+        everyone = results.rows_of(assignment)
+        rows = results.by_any_id(everyone)
         if refusals := [why for each in students if (why := _refusal(each, rows.get(each)))]:
-            waiting = [row.student for row in rows.values() if row.status is Status.REVIEW]
+            waiting = [row.student for row in everyone if row.status is Status.REVIEW]
             listed = f"Under review in {lesson}: {', '.join(waiting) or 'nobody'}."
             raise UserError("\n".join([*refusals, f"Nothing was changed. {listed}"]))
+        students = [rows[student].student for student in students]
         for row in map(rows.__getitem__, students):
             assert row.record, "work under review has a record"
             record = replace(row.record, accepted="" if undo else row.message)

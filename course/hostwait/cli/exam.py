@@ -54,7 +54,8 @@ def exam(
     where = _shown(folder.path)
     listed = ", ".join(kind + f" (x{n})" * (n > 1) for kind, n in Counter(chosen).items())
     click.echo(
-        f"{name}: {len(made.new)} papers made, {len(made.students) - len(made.new)} unchanged.\n"
+        f"{name}: {len(made.new)} paper{'s' * (len(made.new) != 1)} made, "
+        f"{len(made.students) - len(made.new)} unchanged.\n"
         f"Questions: {listed}.\n"
         f"Hand out {where / 'papers' / 'STUDENT' / f'{name}.ipynb'}, or print "
         f"{where / 'papers.html'}.\n"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hostwait.errors import command
+from hostwait.errors import UserError, command
 
 if TYPE_CHECKING:
     from hostwait.classroom.course import Course
@@ -52,6 +52,40 @@ def accept(lesson: str, students: tuple[str, ...], undo: bool) -> None:
 
 
 @click.command()
+@click.argument("lesson")
+@click.argument("students", metavar="STUDENT...", nargs=-1, required=True)
+@click.option("--days", type=click.IntRange(0, 3650), default=0, help="Days after the due date.")
+@click.option("--hours", type=click.IntRange(0, 87600), default=0, help="Hours, added to the days.")
+@click.option("--undo", is_flag=True, help="Take the extension back.")
+def extend(lesson: str, students: tuple[str, ...], days: int, hours: int, undo: bool) -> None:
+    """Give students more time, before or after they hand in.
+
+    The time counts from the lesson's due date, and replaces any earlier extension.
+    """
+    from datetime import timedelta
+
+    from hostwait.classroom import extensions
+    from hostwait.classroom.course import Course
+    from hostwait.classroom.marks import due_date
+
+    time = timedelta(days=days, hours=hours)
+    if bool(time) == undo:
+        raise click.UsageError("Give --days or --hours, or else --undo.")
+    course = Course()
+    [name] = course.lessons(lesson)
+    rows = extensions.extend(course, name, students, time)
+    with course.gradebook() as gradebook:
+        due = due_date(gradebook, name)
+    for row in rows:
+        until = f"due {due + time:%Y-%m-%d %H:%M} UTC" if due else "the lesson has no due date here"
+        state = (
+            f"{'Late' if row.late else 'On time'}, {_score(row)}." if row.score is not None else ""
+        )
+        done = "no extension" if undo else "extended"
+        click.echo(f"{row.roster_id}: {done}, {until}. {state or row.message}")
+
+
+@click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
     """Make a course with a sample class, graded and with its feedback."""
@@ -88,14 +122,18 @@ def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
     for report in reports:
         click.echo("\n".join(_summary(report)))
     place = course.submitted("STUDENT", "LESSON")
-    if not reports:
+    lost = [exam for exam in course.lost_exams() if course.has_work(exam)]
+    if not reports and not lost:
         click.echo(f"There is nothing to grade. Each student's notebook belongs in {place}.")
     if strays := grading.misplaced(course):
         listed = "".join(f"\n  {click.format_filename(path)}" for path in strays[:10])
         more = f"\n  and {len(strays) - 10} more" if len(strays) > 10 else ""
         click.echo(f"\nNot graded, for not being in a folder like {place}:{listed}{more}")
-    for fault in course.misnamed().values():
-        click.echo(f"\nWarning: {fault}")
+    faults = course.misnamed()
+    for name in sorted(faults.keys() - lost):
+        click.echo(f"\nWarning: {faults[name]}")
+    if lost and lessons == course.lessons():
+        raise UserError("\n".join(faults[exam] for exam in lost))
 
 
 def _summary(report: "Report") -> list[str]:
@@ -158,4 +196,4 @@ def _score(row: "Row") -> str:
     return "" if row.score is None else f"{row.score:g} / {row.max_score:g}{late}{waits}"
 
 
-COMMANDS = [grade, accept, demo]
+COMMANDS = [grade, accept, extend, demo]

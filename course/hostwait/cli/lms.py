@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-def roster(file: Path) -> None:
+@click.option("--encoding", metavar="NAME", help="Of a CSV that is not UTF-8, such as cp1250.")
+def roster(file: Path, encoding: str | None) -> None:
     """Import students from a class list, Canvas gradebook or Moodle worksheet.
 
     FILE is CSV or xlsx. A Canvas or Moodle file is kept, for `hostwait export` to fill in.
@@ -26,7 +27,7 @@ def roster(file: Path) -> None:
     from hostwait.lms.roster import import_roster
 
     with _course() as course:
-        imported = import_roster(course, file)
+        imported = import_roster(course, file, encoding)
     headings = list(imported.students[0])
     _table(headings, [[row[key] or "" for key in headings] for row in imported.students])
     count = _count(len(imported.students), "student")
@@ -80,7 +81,7 @@ def collect(lesson: str, download: Path) -> None:
 def export(lesson: str | None, to: str, column: str | None, feedback: Path | None) -> None:
     """Write grades to standard output, as CSV or ready to upload.
 
-    Without LESSON, every lesson that has been handed in. Missing or ungraded work has no score.
+    Without LESSON, every lesson that has been handed in. Only final scores are written.
     """
     from hostwait.lms import export as exporting
     from hostwait.lms import handback, upload
@@ -101,6 +102,8 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
             raise UserError(f"--feedback is for one lesson. Name one of: {names}.")
         if feedback:
             result.notes += handback.write_feedback(course, result.lessons[0], to, feedback)
+        if not lesson:
+            result.notes += [course.misnamed()[exam] for exam in course.lost_exams()]
     _write_out(result.text)
     _say(result.notes, err=True)
 
@@ -121,8 +124,12 @@ def report(lesson: str | None, output: Path) -> None:
     with _course() as course:
         summaries = write(course, lesson, output)
     for summary in summaries:
-        median = f"median {summary.median:g} of {summary.max_score:g}"
-        _say([f"{summary.lesson}: {len(summary.scores)} graded, {median}"])
+        parts = [f"{len(summary.scores)} graded"]
+        if summary.scores:
+            parts.append(f"median {summary.median:g} of {summary.max_score:g}")
+        if waiting := summary.enrolled - len(summary.missing) - len(summary.scores):
+            parts.append(f"{waiting} with no final score")
+        _say([f"{summary.lesson}: {', '.join(parts)}"])
         _say(f"  {len(each.students)} {each.phrase}" for each in summary.mistakes[:3])
     _say([f"Wrote {output}"])
 
@@ -136,7 +143,12 @@ def report(lesson: str | None, output: Path) -> None:
     show_default=True,
     help="When students see the results of hidden tests.",
 )
-def gradescope(lesson: str, hidden_results: str) -> None:
+@click.option(
+    "--no-sandbox",
+    is_flag=True,
+    help="Grade even if Gradescope's container has no sandbox. A submission could then cheat.",
+)
+def gradescope(lesson: str, hidden_results: str, no_sandbox: bool) -> None:
     """Build LESSON-gradescope.zip, an autograder to upload to Gradescope.
 
     It holds the lesson's solutions and hidden tests.
@@ -145,7 +157,7 @@ def gradescope(lesson: str, hidden_results: str) -> None:
 
     with _course() as course:
         [lesson] = course.lessons(lesson)
-        built = bundle.build(course, lesson, hidden_results)
+        built = bundle.build(course, lesson, hidden_results, needs_sandbox=not no_sandbox)
     _say([f"Wrote {built.path.name}. In Gradescope, set Autograder Points to {built.points:g}."])
     if built.manual_points:
         _say([f"Enable manual grading for the other {built.manual_points:g} points."])

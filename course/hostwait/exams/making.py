@@ -4,8 +4,10 @@ import hashlib
 import hmac
 import json
 import multiprocessing
+import os
 import re
 import secrets
+import threading
 from collections.abc import Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -18,6 +20,7 @@ from hostwait import standalone
 from hostwait.classroom import papers
 from hostwait.classroom.assignment import Exam
 from hostwait.classroom.course import Course
+from hostwait.classroom.identity import roster_ids
 from hostwait.classroom.reference import as_handed_out
 from hostwait.classroom.steps import cores
 from hostwait.errors import UserError
@@ -27,7 +30,6 @@ from hostwait.writing import replacing
 
 QUESTIONS = 8
 _FEW = 24  # Papers. Fewer are made sooner than another process has imported torch.
-_NOTE = "This folder lets Formgrader list the exam. Its papers and keys are in exams/{}.\n"
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,6 @@ def make(course: Course, name: str, wishes: Wishes) -> Made:
             if due:
                 _add(course, folder, {student: people[student] for student in due})
             _bind(folder, list(people))
-            # Formgrader lists the folders of source/.
-            (course.source / name).mkdir(parents=True, exist_ok=True)
-            _write(course.source / name / "README.txt", _NOTE.format(name))
         except OSError as error:
             raise UserError(
                 f"Cannot write to {folder.path}: {error.strerror}. The papers made so far are "
@@ -78,6 +77,8 @@ def _roster(course: Course) -> dict[str, str]:
     with course.gradebook() as gradebook:
         query = gradebook.db.query(Student.id, Student.first_name, Student.last_name)
         people = {student: " ".join(filter(None, name)) for student, *name in sorted(query)}
+        for alias in roster_ids(course, gradebook):
+            people.pop(alias, None)
     if not people:
         raise UserError(
             "The roster is empty, so there is nobody to make a paper for. "
@@ -187,8 +188,21 @@ def _add(course: Course, folder: papers.Folder, people: dict[str, str]) -> None:
             _write_paper(course, *job[1:])
         return
     workers = min(cores(), len(jobs) // _FEW + 1)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, initializer=_end_with_parent) as pool:
         list(pool.map(_in_worker, jobs, chunksize=4))
+
+
+def _end_with_parent() -> None:
+    """A worker of a pool would otherwise wait for ever after its parent was killed."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent, "this runs in a worker"
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _in_worker(job: tuple[Path, str, str, str, str]) -> None:
@@ -234,7 +248,8 @@ def _bind(folder: papers.Folder, students: Sequence[str]) -> None:
     """One page of all papers and one of all keys, so that a class is one job for the printer."""
     for name, notebook in (("papers", folder.paper), ("keys", folder.key)):
         pages = [notebook(student).with_suffix(".html") for student in students]
-        (folder.path / f"{name}.html").write_text(printing.bound(pages), encoding="utf-8")
+        with replacing(folder.path / f"{name}.html") as draft:
+            draft.write_text(printing.bound(pages), encoding="utf-8")
 
 
 def write_standalone(made: Made) -> None:

@@ -33,7 +33,9 @@ def _template() -> Template:
 
 
 def bound(pages: Sequence[Path]) -> str:
-    """Several pages as one, in which each starts on a new sheet."""
+    """Several pages as one. Each starts on a new sheet, also when printed on both sides."""
     texts = [path.read_text(encoding="utf-8") for path in pages]
     bodies = [text.partition("<body>")[2].rpartition("</body>")[0] for text in texts]
-    return f"{texts[0].partition('<body>')[0]}<body>{''.join(bodies)}</body>\n</html>\n"
+    script = Path(__file__).with_name("even_pages.js").read_text(encoding="utf-8")
+    body = f"{''.join(bodies)}<script>\n{script}</script>\n"
+    return f"{texts[0].partition('<body>')[0]}<body>{body}</body>\n</html>\n"

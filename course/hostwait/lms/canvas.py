@@ -96,6 +96,14 @@ class Gradebook(Sheet):
         self.headings = self.header.headings
         return column
 
+    def upload(self, columns: list[int], students: list[Row]) -> list[list[str]]:
+        """A file with only these assignments and students, since Canvas applies every cell."""
+        naming = [at for at, heading in enumerate(self.headings) if heading in _STUDENT_COLUMNS]
+        # Canvas uses the points only for an assignment that it has to create.
+        rows = [self.header, *filter(None, [self.points_row])]
+        rows += sorted(students, key=lambda row: row.number)
+        return [[row.cells[at] for at in (*naming, *columns)] for row in rows]
+
     def grid(self) -> list[list[str]]:
         """With the columns that name a student first, as Canvas's importer wants them."""
         rank = {heading: place for place, heading in enumerate(_STUDENT_COLUMNS)}

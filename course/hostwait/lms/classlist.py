@@ -43,6 +43,7 @@ _STUDENT = frozenset({"student"})
 _ROLES = (NUMBER, LOGIN, EMAIL, FIRST, LAST, FULL, LMS, _STUDENT)
 _IDS = NUMBER | LOGIN | EMAIL | _STUDENT
 _TOTAL = re.compile(r"(sub|grand )?totals?:?|sum|count|average|mean", re.IGNORECASE)
+_FIGURE = re.compile(r"=.*|[\d.,%]+( \w+)?")  # A formula, 25 or "25 students".
 
 
 class ClassList(Sheet):
@@ -105,10 +106,22 @@ class ClassList(Sheet):
                     )
         return found[0] if found else None
 
+    def _is_total(self, row: Row, filled: list[str], key: int) -> bool:
+        """A label and figures. Sum, Mean and Count are also surnames and user names."""
+        label, *rest = filled
+        if not _TOTAL.fullmatch(label) or not all(map(_FIGURE.fullmatch, rest)):
+            return False
+        if "total" in label.lower():
+            return True
+        others = {len(each[key]) for each in self.rows if each is not row and each[key].isdecimal()}
+        return bool(rest) and not (
+            row[key].isdecimal() and len(row[key]) in (others or range(3, 99))
+        )
+
     def _is_remark(self, row: Row, key: int) -> bool:
         """A total, a comment or a line of prose, as registrars' programs add."""
         filled = [text for text in map(row.__getitem__, range(len(row.cells))) if text]
-        if _TOTAL.fullmatch(filled[0]) or filled[0].startswith("# "):
+        if self._is_total(row, filled, key) or filled[0].startswith("# "):
             return True
         is_prose = len(filled) == 1 and " " in filled[0] and filled[0] in (row[0], row[key])
         return is_prose and row is self.rows[-1] and bool(re.search(r"\d", filled[0]))

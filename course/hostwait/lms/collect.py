@@ -1,16 +1,15 @@
 """Unpacks a Canvas or Moodle download into submitted/, and keeps whatever it replaces."""
 
-import json
 import shutil
-import tempfile
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from hostwait.classroom import lms_store
+from hostwait.classroom import filing, gitignore, lms_store, papers, scratch
 from hostwait.classroom.course import Course
 from hostwait.classroom.lms_store import Store
 from hostwait.classroom.marks import due_date
+from hostwait.classroom.origin import ORIGIN, Origin
 from hostwait.classroom.results import TIMESTAMP, work_in
 from hostwait.errors import UserError
 from hostwait.lms import archive, download, moodle, timing
@@ -21,18 +20,6 @@ from hostwait.lms.students import Matches, Students
 from hostwait.lms.table import squash
 from hostwait.lms.timing import Collected
 from hostwait.notebooks import files
-
-# Hidden, so that neither nbgrader nor `hostwait grade` takes it for the student's work.
-ORIGIN = ".hostwait-lms.json"
-
-
-@dataclass
-class Origin:
-    """What the LMS's download said of one submission."""
-
-    lms: str = ""
-    files: list[str] = field(default_factory=list)
-    late: bool | None = None
 
 
 @dataclass
@@ -46,35 +33,34 @@ class Collection:
 def collect(course: Course, lesson: str, path: Path) -> Collection:
     with course.lock(), course.gradebook() as gradebook, ExitStack() as stack:
         known = Store.read(course)
-        staging = tempfile.TemporaryDirectory(prefix=".collect-", dir=course.root)
-        scratch = Path(stack.enter_context(staging))
+        gitignore.ignore(course.root, path)
+        staging = stack.enter_context(scratch.folder(course.root))
         try:
             found = download.sort(archive.entries(path, stack))
-            download.check_lesson(found, lesson, course.lessons())
+            if not _awaits_papers(course, lesson):
+                download.check_lesson(found, lesson, course.lessons())
             result = _match(found, lesson, Students(course, gradebook, known))
             due = due_date(gradebook, lesson)
             result.notes += timing.settle(result.collected, found.kind, lesson, due, known)
             # Everything is unpacked before anything moves, so a damaged archive changes nothing.
             unpacked = 0
             for item in result.collected:
-                unpacked += _stage(item, lesson, found.kind, scratch / item.student)
+                unpacked += _stage(item, lesson, found.kind, staging / item.student)
                 archive.check_total(unpacked)  # Students' own zips count too.
         except UserError as error:
             raise UserError(f"Nothing was collected from {path}. {error}") from None
         with known.writing(course):
             gradebook.db.commit()
         for item in result.collected:
-            _install(course, item, lesson, scratch / item.student)
+            _install(course, item, lesson, staging / item.student)
     return result
 
 
-def origin(course: Course, student: str, lesson: str) -> Origin:
-    """An empty one for work that `collect` did not bring."""
-    try:
-        fields = json.loads((course.submitted(student, lesson) / ORIGIN).read_bytes())
-        return Origin(fields["lms"], list(map(str, fields["files"])), fields["late"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return Origin()
+def _awaits_papers(course: Course, lesson: str) -> bool:
+    """On Canvas, students upload any notebook to an exam first, to get their paper in reply."""
+    exam = papers.Folder(course.root, lesson)
+    handed_in = (course.submitted(student, lesson) for student in course.submitters())
+    return lesson in course.exams() and not any(map(exam.owners, handed_in))
 
 
 def _match(found: Download, lesson: str, students: Students) -> Collection:
@@ -166,10 +152,10 @@ def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
     """Returns how many bytes the submission takes."""
     item.remarks += download.lay_out(item.submission, lesson, folder)
     names = [upload.entry.name for upload in item.submission.uploads]
-    said = asdict(Origin(kind, names, item.submission.late))
-    (folder / ORIGIN).write_text(lms_store.versioned(said), encoding="utf-8")
-    if item.handed_in:
-        (folder / TIMESTAMP).write_text(f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC")
+    time = f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC" if item.handed_in else ""
+    Origin(kind, names, item.submission.late, time if item.is_estimate else "").write(folder)
+    if time:
+        (folder / TIMESTAMP).write_text(time)
     return sum(path.stat().st_size for path in folder.rglob("*"))
 
 
@@ -179,6 +165,8 @@ def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None
     work = _work(staged)
     if target.exists() and _work(target) == work:
         item.change = "unchanged"
+        if item.is_listed and _stamp(staged) != _stamp(target):
+            filing.withdraw_feedback(course, item.student, lesson)
         (staged / ORIGIN).replace(target / ORIGIN)
         if item.handed_in:
             (staged / TIMESTAMP).replace(target / TIMESTAMP)
@@ -194,6 +182,7 @@ def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None
         if not item.submission.late and _stamp(staged) and _stamp(staged) == _stamp(target):
             item.remarks.append("new work with the old time: is the worksheet out of date?")
         kept = shelf / str(max((int(path.name) for path in earlier), default=0) + 1)
+        filing.withdraw_feedback(course, item.student, lesson)
         shutil.move(target, kept)
         item.change = "replaced"
         item.remarks.append(f"the earlier one is in {kept.relative_to(course.root).as_posix()}")

@@ -15,8 +15,6 @@ from hostwait.lms.people import Person, split_name
 from hostwait.notebooks.files import is_notebook
 
 _MAX_INNER_BYTES = 100 * 2**20
-# Hidden, or grading would ask which of the versions counts.
-_SUPERSEDED = ".earlier"
 _MOODLE_MARK = "_assignsubmission_"
 _COPY_NUMBER = re.compile(r"(\s*\(\d+\)|-\d+)+(?=\.ipynb)")
 
@@ -105,7 +103,7 @@ def check_lesson(download: Download, lesson: str, others: list[str]) -> None:
 def lay_out(submission: Submission, lesson: str, folder: Path) -> list[str]:
     """Write the files, with the lesson's notebook under the lesson's name. Returns remarks."""
     with ExitStack() as stack:
-        uploads, remarks = _with_inner_archive(submission.uploads, stack)
+        uploads, remarks = _with_inner_archive(submission.uploads, folder.parent, stack)
         notebooks = [upload for upload in uploads if is_notebook(Path(upload.name))]
         notebooks = [each for each in notebooks if _is_named(each.name, lesson)] or notebooks
         chosen = _newest(notebooks)
@@ -114,13 +112,12 @@ def lay_out(submission: Submission, lesson: str, folder: Path) -> list[str]:
             remarks.append(f"{len(notebooks)} notebooks, {took}" if notebooks else "no notebook")
         # A student's own timestamp.txt would set the time of their submission.
         taken = set(RECEIPTS)
+        # Every version is kept, and grading chooses as it does among files copied in by hand.
         home = PurePosixPath(chosen.name).parent if chosen else PurePosixPath()
         for upload in sorted(uploads, key=lambda upload: upload is not chosen):
             path = PurePosixPath(upload.name)
             path = path.relative_to(home) if path.is_relative_to(home) else path
             name = f"{lesson}.ipynb" if upload is chosen else _safe_path(path, taken)
-            if chosen and upload in notebooks and upload is not chosen:
-                name = f"{_SUPERSEDED}/{name}"
             taken.add(name.casefold())
             upload.entry.copy_to(folder / name)
     return remarks
@@ -140,14 +137,16 @@ def _newest(notebooks: list[Upload]) -> Upload | None:
     return max(notebooks, key=lambda upload: upload.number) if versions and ordered else None
 
 
-def _with_inner_archive(uploads: list[Upload], stack: ExitStack) -> tuple[list[Upload], list[str]]:
+def _with_inner_archive(
+    uploads: list[Upload], staging: Path, stack: ExitStack
+) -> tuple[list[Upload], list[str]]:
     """Students zip their notebook where an LMS refuses the file type."""
     zips = [upload for upload in uploads if upload.name.lower().endswith(".zip")]
     plain = [upload for upload in uploads if upload not in zips]
     if not zips or any(is_notebook(Path(upload.name)) for upload in plain):
         return uploads, []
     outer = max(zips, key=lambda upload: upload.number)
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "inner.zip")
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=staging)), "inner.zip")
     outer.entry.copy_to(copy)
     try:
         inner = [entry for entry in archive.entries(copy, stack) if not entry.fault]

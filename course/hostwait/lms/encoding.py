@@ -1,58 +1,51 @@
-"""Turns the bytes of a class list into text, when nothing says how they were encoded."""
+"""Turns the bytes of a roster into text, or asks for their encoding."""
 
-import codecs
-import re
-import unicodedata
+from charset_normalizer import from_bytes
 
-import charset_normalizer
+from hostwait.errors import UserError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-# What Excel's "CSV", "CSV (Macintosh)" and "CSV (MS-DOS)" write, the commonest first.
-_LATIN = ["cp1252", "cp1250", "mac_roman", "cp850"]
-# Unicode counts these as letters, but no name has them.
-_SIGNS = frozenset("\u0192\u02c6\u02c7\u00aa\u00ba\u00b5")
-_WORD = re.compile(r"(?:[A-Za-z]|[^\x00-\x7f\xa0\u2013\u2014\u2019])+")
+# What Excel's plain "CSV" writes in western Europe and the Americas, central Europe and Turkey.
+_WINDOWS_LATIN = ("cp1252", "cp1250", "cp1254")
+_CODE_PAGES = (*_WINDOWS_LATIN, "cp1251", "cp932", "gb18030", "cp949", "mac_roman", "cp850")
+_UNICODE = ("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 
 
-def decode(data: bytes) -> tuple[str, str | None]:
-    """The text, and the name of its encoding if that had to be guessed."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace"), None
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    if max(even, odd) > len(data) / 8:
-        return data.decode("utf-16-be" if even > odd else "utf-16-le", errors="replace"), None
-    try:
-        return data.decode("utf-8"), None
-    except UnicodeDecodeError:
-        pass
-    # A detector needs running prose. A list has only a few accented names, so each reading is
-    # judged by whether its words could be names.
-    detected = [match.encoding for match in charset_normalizer.from_bytes(data[:100_000])][:1]
-    readings = {
-        encoding: data.decode(encoding, errors="replace")
-        for encoding in [*_LATIN, *detected, "cp1251", "cp932", "gbk", "cp949"]
-        if not encoding.startswith("utf")
-    }
-    best = min(readings, key=lambda encoding: _oddities(readings[encoding]))
-    return readings[best], best
+def decode(data: bytes, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and the name of its code page if that was not given and is not Unicode.
+
+    A few names are too little text to tell one code page from another: the same byte is the ñ of
+    Muñoz and the ń of Kamiński. So a code page is accepted only where the likely ones agree.
+    """
+    if encoding:
+        try:
+            return data.decode(encoding), None
+        except (LookupError, UnicodeError) as error:
+            raise UserError(
+                f"It cannot be read as {encoding}: {error}. Check --encoding."
+            ) from None
+    found = from_bytes(data, cp_isolation=[*_UNICODE, *_CODE_PAGES], threshold=10)
+    tables = [each for each in found if "," in str(each) or "\n" in str(each) or len(found) == 1]
+    texts = {name: str(each) for each in tables for name in each.could_be_from_charset}
+    for name in _UNICODE:
+        if name in texts and "\0" not in texts[name].rstrip("\0"):
+            return texts[name], None
+    if len({texts.get(name, name) for name in _WINDOWS_LATIN}) == 1:
+        return texts[_WINDOWS_LATIN[0]], _WINDOWS_LATIN[0]
+    choices = [
+        f"  --encoding {name:9}  {_sample(texts[name])}" for name in _CODE_PAGES if name in texts
+    ]
+    if not choices or b"\0" in data:
+        raise UserError("It is not a table of text. Save it as CSV UTF-8 or xlsx.")
+    problem = (
+        "It is not UTF-8, and its letters do not show which encoding it has. Save it as CSV UTF-8 "
+        "or xlsx, or run the command again with the option that spells the names correctly:"
+    )
+    raise UserError("\n".join([problem, *choices]))
 
 
-def _oddities(text: str) -> int:
-    return sum(_is_odd(word) for word in _WORD.findall(text) if not word.isascii())
-
-
-def _is_odd(word: str) -> bool:
-    is_cased = word.isupper() or word[1:] == word[1:].lower()
-    if not word.isalpha() or not is_cased or _SIGNS.intersection(word):
-        return True
-    scripts = {unicodedata.name(letter, "?").split()[0] for letter in word}
-    if "LATIN" in scripts:
-        return len(scripts) > 1 or not any(letter.isascii() for letter in word)
-    return "HALFWIDTH" in scripts
+def _sample(text: str) -> str:
+    """The words that have the most letters outside ASCII."""
+    words = dict.fromkeys(text.translate(dict.fromkeys(map(ord, ',;"|'), " ")).split())
+    foreign = sorted(words, key=lambda word: len(word) - len(word.encode()))
+    sample = " ".join(word for word in foreign[:6] if not word.isascii())[:70]
+    return "".join(char if char.isprintable() else "?" for char in sample)

@@ -2,16 +2,17 @@
 
 import csv
 import io
-import re
+from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import multimode
 
 from nbgrader.api import Student
 
 from hostwait.classroom import results
 from hostwait.classroom.course import Course
 from hostwait.classroom.results import Status
-from hostwait.lms.collect import origin
-from hostwait.lms.table import number
+from hostwait.classroom.spreadsheet import inert
+from hostwait.lms.roster import listing
 
 COLUMNS = (
     *("student", "lesson", "status", "score", "max_score", "late", "late_penalty"),
@@ -37,9 +38,9 @@ def handed_in(course: Course, wanted: str | None) -> Grades:
     }
 
 
-def is_late(course: Course, row: results.Row) -> bool:
-    """Without a due date here, only the LMS knows."""
-    return row.late or bool(origin(course, row.student, row.lesson).late)
+def usual_maximum(rows: list[results.Row]) -> float:
+    """What most of the class was graded out of. One student's exam key may have been edited."""
+    return max(multimode(row.max_score for row in rows), default=0.0)
 
 
 def to_csv(course: Course, wanted: str | None) -> Export:
@@ -54,26 +55,29 @@ def to_csv(course: Course, wanted: str | None) -> Export:
         for row in rows:
             grid.append(
                 [
-                    *(inert(row.student), inert(lesson), row.status),
-                    *map(_points, (row.score, row.max_score)),
-                    "yes" if is_late(course, row) else "",
-                    _points(row.late_penalty or None),
+                    *(inert(row.roster_id), inert(lesson), row.status),
+                    *map(_points, (row.final_score, row.max_score)),
+                    "yes" if row.late else "",
+                    _points(None if row.withheld else row.late_penalty or None),
                     "yes" if row.needs_manual_grade else "",
-                    *map(inert, [*details.get(row.student, ["", "", ""]), row.message]),
+                    *map(inert, [*details.get(row.roster_id, ["", "", ""]), row.message]),
                 ]
             )
+        notes += [f"{lesson}: {note}" for note in withheld_notes(rows)]
     return Export(csv_text(grid, ","), notes)
+
+
+def withheld_notes(rows: list[results.Row]) -> list[str]:
+    """A line for each reason why work that was handed in has no score, with the students."""
+    students = defaultdict(list)
+    for row in rows:
+        if row.withheld and row.status is not Status.MISSING:
+            students[row.withheld.rstrip(".")].append(row.roster_id)
+    return [f"Not filled in ({why}): {listing(who)}." for why, who in students.items()]
 
 
 def _points(points: float | None) -> str:
     return "" if points is None else f"{points:.10g}"
-
-
-def inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if re.match(r"\s*[=+@-].|[\t\r]", text) and number(text) is None:
-        return "'" + re.sub(r'^="(.*)"$', r"\1", text)
-    return text
 
 
 def csv_text(grid: list[list[str]], separator: str) -> str:

@@ -11,8 +11,8 @@ from hostwait.lms.sheet import Sheet
 _MAX_LISTED = 10
 
 
-def read(path: Path) -> tuple[Sheet, list[Person]]:
-    sheet = _recognise(table.readings(path))
+def read(path: Path, encoding: str | None = None) -> tuple[Sheet, list[Person]]:
+    sheet = _recognise(table.readings(path, encoding))
     sheet.check_shape()
     people = sheet.people() if sheet.rows else []
     if not people:
@@ -23,7 +23,7 @@ def read(path: Path) -> tuple[Sheet, list[Person]]:
     if guessed := sheet.table.guessed_encoding:
         sheet.notes.append(
             f"The file is not UTF-8, and was read as {guessed}. "
-            "If a name looks wrong, save it as CSV UTF-8 and import it again."
+            "If a name looks wrong, import it again with --encoding."
         )
     return sheet, people
 

@@ -15,13 +15,13 @@ from pathlib import Path, PurePosixPath
 
 import nbformat
 
-from hostwait.classroom import filing
+from hostwait.classroom import filing, gitignore
 from hostwait.classroom.course import Course
 from hostwait.classroom.lms_store import Store
+from hostwait.classroom.origin import Origin
 from hostwait.classroom.results import Status
 from hostwait.errors import UserError
 from hostwait.lms import canvas, placement
-from hostwait.lms.collect import origin
 from hostwait.lms.roster import listing
 from hostwait.notebooks.files import is_notebook
 from hostwait.writing import replacing
@@ -55,6 +55,7 @@ def pack(course: Course, lesson: str, kind: str, files: Mapping[str, Path], path
     in. Canvas cannot: it attaches a file only to an upload of that student in that assignment.
     """
     _check_replaceable(path)
+    gitignore.ignore(course.root, path)
     numbers = _participants(course, lesson) if kind == "moodle" else {}
     packed = Packed([], [])
     with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -86,7 +87,7 @@ def write_feedback(course: Course, lesson: str, kind: str, path: Path) -> list[s
             elif not page.is_file():
                 left_out["there is no page: run `hostwait grade --force`"].append(row.student)
             else:
-                pages[row.student] = page
+                pages[row.roster_id] = page
         packed = pack(course, lesson, kind, pages, path)
     left_out[_UNREACHABLE[kind]] = packed.unreachable
     return [
@@ -131,13 +132,14 @@ def _participants(course: Course, lesson: str) -> dict[str, str]:
 
 def _canvas_upload(course: Course, student: str, lesson: str) -> str | None:
     """The name under which a file of the student's came in, the newest notebook by choice."""
-    names = [PurePosixPath(name).name for name in origin(course, student, lesson).files]
+    origin = Origin.read(course.submitted(student, lesson))
+    names = [PurePosixPath(name).name for name in origin.files]
     uploads = [
         (is_notebook(Path(name)), name.lower().endswith(".zip"), int(match["upload"]), name)
         for name in names
         if (match := canvas.FILE_NAME.fullmatch(name)) and match["upload"]
     ]
-    if not uploads or origin(course, student, lesson).lms != "canvas":
+    if not uploads or origin.lms != "canvas":
         return None
     # Canvas takes a name whose last part starts with "link" for a URL, and ignores the file.
     return re.sub(r"_(?=link[^_]*$)", "_re-", max(uploads)[-1])

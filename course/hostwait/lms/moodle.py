@@ -111,6 +111,17 @@ class Worksheet(Sheet):
             )
         return match[1]
 
+    def upload(self, students: list[Row]) -> list[list[str]]:
+        """A file with only these students, and without the comments, which Moodle would apply."""
+        last = max(at for at in (self.grade, self.maximum, self.graded) if at is not None)
+        kept = [
+            at
+            for at, heading in enumerate(self.headings)
+            if (at <= last or at == self.identifier) and heading != "feedbackcomments"
+        ]
+        rows = [self.header, *sorted(students, key=lambda row: row.number)]
+        return [[row.cells[at] for at in kept] for row in rows]
+
     def is_late(self, row: Row) -> bool | None:
         """Moodle's own verdict, which allows for extensions. None unless it is in English."""
         status = row[self.column({"status"})].lower()

@@ -4,22 +4,25 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
 from nbgrader.api import Student
 
+from hostwait.classroom import gitignore
 from hostwait.classroom.course import Course
 from hostwait.classroom.results import Row, Status, Verdict
 from hostwait.errors import UserError
-from hostwait.lms.export import handed_in, is_late
+from hostwait.lms.export import handed_in, usual_maximum
 from hostwait.render import templates
 from hostwait.writing import replacing
 
 _SIGNATURE = '<meta name="generator" content="hostwait report">'
 _MOST_BARS = 21
 _BLANK = "not-attempted"
+_BY_HAND = "manual-mark"
 _GENERAL = ("requirement", "assertion")
 
 
@@ -49,8 +52,10 @@ class Summary:
     lesson: str
     max_score: float
     enrolled: int
+    graded: int
+    """How many have current results. Some of them may still await a manual mark."""
     scores: list[float]
-    """Before late penalties, which say nothing of what was understood."""
+    """The final ones, as an export gives them."""
     late: int
     awaiting_marks: int
     exercises: list[Exercise]
@@ -82,29 +87,54 @@ class Summary:
 
 
 def summarise(course: Course, lesson: str, rows: list[Row]) -> Summary:
+    """Work that is stale or under review is in no figure. It is listed to be looked at."""
+    counted = [row for row in rows if row.score is not None and row.status is not Status.REVIEW]
     verdicts: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
     # An exam's questions are named after their kinds, with a number from the second of a kind on.
     is_exam = lesson in course.exams()
-    for row in rows:
-        for test in row.record.tests if row.record else ():
+    for row in counted:
+        for test in _as_marked(row):
             name = re.sub(r"_\d+$", "", test.exercise) if is_exam else test.exercise
-            verdicts[name][row.student].append(test)
+            verdicts[name][row.roster_id].append(test)
     exercises = [
         Exercise(name, Counter(map(_outcome, tests.values())), _mistakes({name: tests}))
         for name, tests in verdicts.items()
     ]
+    maximum = usual_maximum(rows)
     return Summary(
         lesson,
-        max_score=rows[0].max_score,
+        max_score=maximum,
         enrolled=len(rows),
-        scores=[round(r.score + r.late_penalty, 6) for r in rows if r.score is not None],
-        late=sum(is_late(course, row) for row in rows),
-        awaiting_marks=sum(row.needs_manual_grade for row in rows),
+        graded=len(counted),
+        scores=[
+            round(row.final_score * (maximum / row.max_score if row.max_score else 1), 6)
+            for row in rows
+            if row.final_score is not None
+        ],
+        late=sum(row.late for row in rows),
+        awaiting_marks=sum(row.needs_manual_grade for row in counted),
         exercises=exercises,
         mistakes=_mistakes(verdicts),
-        missing=[row.student for row in rows if row.status is Status.MISSING],
+        missing=[row.roster_id for row in rows if row.status is Status.MISSING],
         need_a_look=[row for row in rows if row.status not in (Status.GRADED, Status.MISSING)],
     )
+
+
+def _as_marked(row: Row) -> Iterator[Verdict]:
+    """A verdict for each cell that has a score, with the instructor's mark where there is one."""
+    tests = {test.grade_id: test for test in row.record.tests} if row.record else {}
+    for cell, score in row.scores.items() if row.record else ():
+        if score is None:
+            continue
+        test = tests.get(cell) or Verdict(cell, cell, row.points[cell], 0, _BLANK)
+        if cell not in row.overridden:
+            yield test
+        elif score >= test.points:
+            yield Verdict(test.exercise, cell, test.points, score)
+        elif test.reason in ("", _BLANK):
+            yield Verdict(test.exercise, cell, test.points, score, _BY_HAND)
+        else:
+            yield replace(test, earned=score)
 
 
 def _outcome(tests: list[Verdict]) -> str:
@@ -133,19 +163,25 @@ def _distinct_failures(tests: list[Verdict]) -> list[Verdict]:
     """A test that fails for an earlier one's reason, or for no specific one, only echoes it."""
     first: dict[str, Verdict] = {}
     for test in tests:
-        if not test.passed and test.reason != _BLANK and not (first and test.reason in _GENERAL):
+        is_diagnosed = test.reason not in ("", _BLANK, _BY_HAND)
+        if is_diagnosed and not (first and test.reason in _GENERAL):
             first.setdefault(test.reason, test)
     return list(first.values())
 
 
 def write(course: Course, wanted: str | None, path: Path) -> list[Summary]:
-    summaries = [
-        summarise(course, lesson, rows)
-        for lesson, rows in handed_in(course, wanted).items()
-        if any(row.score is not None for row in rows)
-    ]
-    if not summaries:
-        raise UserError("There are no grades to report yet. Run `hostwait grade` first.")
+    grades = handed_in(course, wanted)
+    summaries = [summarise(course, lesson, rows) for lesson, rows in grades.items()]
+    if not any(summary.graded for summary in summaries):
+        causes = Counter(
+            f"{lesson} ({row.status}): {row.message}"
+            for lesson, rows in grades.items()
+            for row in rows
+            if row.status is not Status.MISSING
+        )
+        listed = "".join(f"\n  {count} in {cause}" for cause, count in causes.most_common(10))
+        problem = f"No submission has a current score:{listed}"
+        raise UserError(problem if causes else "There are no grades yet: nothing was handed in.")
     if path.is_file() and path.stat().st_size and _SIGNATURE.encode() not in path.read_bytes():
         raise UserError(f"{path} is not an earlier report. Name another file with --output.")
     with course.gradebook() as gradebook:
@@ -156,6 +192,7 @@ def write(course: Course, wanted: str | None, path: Path) -> list[Summary]:
         {"percent": _percent, "who": lambda id: f"{names[id]} ({id})" if names.get(id) else id},
     )
     page = template.render(summaries=summaries, course=course.root.name, today=date.today())
+    gitignore.ignore(course.root, path)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
     return summaries

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from hostwait.classroom import gitignore
 from hostwait.classroom.course import Course
 from hostwait.classroom.lms_store import Copy, Store
 from hostwait.errors import UserError
@@ -24,13 +25,14 @@ class Imported:
     notes: list[str]
 
 
-def import_roster(course: Course, path: Path) -> Imported:
+def import_roster(course: Course, path: Path, encoding: str | None = None) -> Imported:
+    gitignore.ignore(course.root, path)
     with course.lock(), course.gradebook() as gradebook:
         store = Store.read(course)
         students = Students(course, gradebook, store)
         before = {student: known.name for student, known in students.known.items()}
         try:
-            sheet, people = formats.read(path)
+            sheet, people = formats.read(path, encoding)
             matches = students.match(people, sheet.kind)
             ids = []
             for position, person in enumerate(people):

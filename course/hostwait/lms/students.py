@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from nbgrader.api import Gradebook, Student
 
 from hostwait.classroom.course import Course
+from hostwait.classroom.identity import roster_ids
 from hostwait.classroom.lms_store import Store
 from hostwait.errors import UserError
 from hostwait.lms.people import (
@@ -40,6 +41,9 @@ class Students:
         for student, row in self.rows.items():
             details = (row.first_name, row.last_name, row.email, row.lms_user_id)
             self.known[student] = Person(0, [student], *(text or "" for text in details))
+        for alias in roster_ids(course, gradebook):
+            del self.known[alias]
+            self.rows.pop(alias, None)
         # Folders on macOS and Windows ignore case.
         self._taken = {student.casefold() for student in self.known}
         for alias, student in store.aliases.items():

@@ -66,7 +66,7 @@ def number(text: str) -> float | None:
     return float(f"{re.sub('[., ]', '', match[1])}.{match[2] or 0}") if match else None
 
 
-def readings(path: Path) -> list[Table]:
+def readings(path: Path, encoding: str | None = None) -> list[Table]:
     """Every way to read the file. The caller keeps the one in which it finds a header."""
     try:
         with path.open("rb") as file:
@@ -79,8 +79,10 @@ def readings(path: Path) -> list[Table]:
         return _sheets(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UserError(f"It is an old Excel file (xls), or has a password. {_SAVE_AS}")
-    text, guessed = decode(data)
-    if data.startswith(b"%PDF") or "\0" in text.rstrip("\0"):
+    if data.startswith(b"%PDF"):
+        raise UserError(f"It is not a table of text. {_SAVE_AS}")
+    text, guessed = decode(data, encoding)
+    if "\0" in text.rstrip("\0"):
         raise UserError(f"It is not a table of text. {_SAVE_AS}")
     text = re.sub(r"\r*\n|\r", "\n", text.translate(_INVISIBLE).rstrip("\0"))
     if not text.strip():

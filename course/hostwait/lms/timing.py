@@ -22,6 +22,8 @@ class Collected:
     submission: Submission
     handed_in: datetime | None = None
     """In UTC, as nbgrader keeps times."""
+    is_estimate: bool = False
+    """Whether that time was made up from the due date, to agree with the LMS's verdict."""
     is_listed: bool = False
     """Whether the LMS said anything of its time. If so, an earlier time no longer holds."""
     change: str = "new"
@@ -44,6 +46,7 @@ def settle(
         return notes
     close = []
     for item in items:
+        given = item.handed_in
         if item.submission.late:
             item.handed_in = max(item.handed_in or due, due + timedelta(seconds=1))
         elif item.handed_in and item.submission.late is False:
@@ -51,6 +54,7 @@ def settle(
         elif item.handed_in:
             item.submission.late = item.handed_in > due
             close += [item.student] * (abs(item.handed_in - due) < _WIDEST_ZONE_GAP)
+        item.is_estimate = item.handed_in != given
     if close:
         notes.append(
             f"The worksheet's times were read as {due.replace(tzinfo=UTC).astimezone():%Z}, this "

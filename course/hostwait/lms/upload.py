@@ -1,22 +1,34 @@
-"""Fills grades into the instructor's own Canvas or Moodle file, so that it uploads back."""
+"""Writes the file that uploads final scores to Canvas or Moodle, and changes nothing else there."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 
 from hostwait.classroom import results
 from hostwait.classroom.course import Course
 from hostwait.classroom.lms_store import Copy, Store
 from hostwait.classroom.results import Status
-from hostwait.errors import UserError
+from hostwait.classroom.spreadsheet import inert
+from hostwait.errors import UserError, command
 from hostwait.lms import canvas, moodle, placement
-from hostwait.lms.export import Export, Grades, csv_text, handed_in, inert
+from hostwait.lms.export import Export, Grades, csv_text, handed_in, usual_maximum, withheld_notes
 from hostwait.lms.roster import listing
 from hostwait.lms.sheet import table_of
 from hostwait.lms.table import Row, number
 
 _EXCUSED = ("EX", "N/A")
+
+
+@dataclass
+class _Filled:
+    """One lesson's column: whose cells were filled, and whose differ from the imported file."""
+
+    column: int
+    students: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
@@ -42,14 +54,14 @@ def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
     headings = [heading for heading in places.values() if heading]
     if shared := next((heading for heading in headings if headings.count(heading) > 1), None):
         raise UserError(f"{shared!r} fits several lessons. Name a lesson, and give --column.")
-    notes = []
+    notes, filled = [], {}
     first_grade = min(sheet.assignments(), default=len(sheet.headings))
     comma = _has_decimal_commas([row.cells[first_grade:] for row in sheet.rows])
     for lesson, rows in grades.items():
         if heading := places[lesson]:
             at = sheet.header.cells.index(heading)
         else:
-            at = sheet.add_assignment(lesson, _decimal(rows[0].max_score, comma))
+            at = sheet.add_assignment(lesson, _decimal(usual_maximum(rows), comma))
             notes.append(
                 f"No column is named after {lesson}, so one was added. Canvas will ask which "
                 "assignment it is. To fill a column that is there, name the lesson and --column."
@@ -60,10 +72,40 @@ def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
                 f"Under {sheet.header[at]!r}, Points Possible is {maximum!r} and not a number. "
                 "Export the gradebook again, and run `hostwait roster` on it."
             )
-        notes.append(f"{lesson} goes into the column {sheet.header[at]!r}.")
-        notes += _fill(lines, at, rows, number(maximum), comma)
+        filled[lesson] = _fill(lines, at, rows, number(maximum), comma)
+        notes += [f"{lesson} goes into the column {sheet.header[at]!r}.", *filled[lesson].notes]
+    columns, left_out = _for_one_file(filled)
+    notes += [f"{lesson} is left out: {copy.name} has its grades already." for lesson in left_out]
     placement.remember_columns(course, {lesson: head for lesson, head in places.items() if head})
-    return _filled(copy, sheet.grid(), first_grade, notes, list(grades))
+    students = columns[0].students if columns else []
+    grid = sheet.upload([each.column for each in columns], [lines[who] for who in students])
+    return _as_export(copy, grid, notes, list(grades))
+
+
+def _for_one_file(filled: dict[str, _Filled]) -> tuple[list[_Filled], list[str]]:
+    """The columns to upload, which all have the same students, and the lessons that need none.
+
+    Canvas takes an empty cell as an order to remove the grade. No cell means "leave it as it is".
+    """
+
+    def have_same_students(columns: dict[str, _Filled]) -> bool:
+        return len({frozenset(each.students) for each in columns.values()}) <= 1
+
+    columns = {lesson: each for lesson, each in filled.items() if each.students}
+    if have_same_students(columns):
+        return list(columns.values()), []
+    changed = {lesson: each for lesson, each in columns.items() if each.changed}
+    if have_same_students(changed):
+        return list(changed.values()), [lesson for lesson in columns if lesson not in changed]
+    commands = "".join(
+        f"\n  hostwait export {command(lesson)} --to canvas > {command(f'{lesson}.csv')}"
+        for lesson in changed
+    )
+    raise UserError(
+        "These lessons have scores for different students. One file for all of them would have "
+        "empty cells, and Canvas would erase any grade that you have given there. Export and "
+        f"upload them one at a time:{commands}"
+    )
 
 
 def to_moodle(course: Course, wanted: str | None) -> Export:
@@ -98,13 +140,11 @@ def to_moodle(course: Course, wanted: str | None) -> Export:
         )
     lines = {copy.students[sheet.participant(row)]: row for row in sheet.rows}
     comma = _has_decimal_commas([[row[sheet.grade], row[sheet.maximum]] for row in sheet.rows])
-    notes = [f"{lesson} goes into {copy.name}."]
-    before = {student: number(row[sheet.grade]) for student, row in lines.items()}
-    notes += _fill(lines, sheet.grade, grades[lesson], maximum, comma)
-    changed = {who: row for who, row in lines.items() if number(row[sheet.grade]) != before[who]}
-    notes += _moodle_warnings(sheet, changed)
-    grid = [sheet.header.cells, *(row.cells for row in sheet.rows)]
-    return _filled(copy, grid, sheet.grade, notes, [lesson])
+    filled = _fill(lines, sheet.grade, grades[lesson], maximum, comma)
+    notes = [f"{lesson} goes into {copy.name}.", *filled.notes]
+    notes += _moodle_warnings(sheet, {student: lines[student] for student in filled.changed})
+    grid = sheet.upload([lines[student] for student in filled.students])
+    return _as_export(copy, grid, notes, [lesson])
 
 
 def _moodle_warnings(sheet: moodle.Worksheet, changed: dict[str, Row]) -> list[str]:
@@ -137,65 +177,59 @@ def _holds_others(
 ) -> bool:
     """Whether a column has any grade but the one that we would write there."""
     at = sheet.header.cells.index(heading)
-    scale = _scale(rows, number(sheet.points_row[at]) if sheet.points_row else None)
-    ours = {row.student: round(row.score * scale, 2) for row in rows if row.score is not None}
+    maximum = number(sheet.points_row[at]) if sheet.points_row else None
+    ours = {row.roster_id: _scaled(row, maximum) for row in rows if row.score is not None}
     return any(
         line[at] and line[at].upper() not in _EXCUSED and number(line[at]) != ours.get(student, -1)
         for student, line in lines.items()
     )
 
 
-def _scale(rows: list[results.Row], maximum: float | None) -> float:
-    return maximum / rows[0].max_score if maximum and rows and rows[0].max_score else 1.0
+def _scaled(row: results.Row, maximum: float | None) -> float:
+    """The score out of the LMS's maximum. In an exam, each student's key has its own total."""
+    assert row.score is not None, "only work with a score is scaled"
+    return round(row.score * (maximum / row.max_score if maximum and row.max_score else 1), 2)
 
 
 def _fill(
     lines: dict[str, Row], at: int, rows: list[results.Row], maximum: float | None, comma: bool
-) -> list[str]:
-    """Put each final score in its cell, and leave every other cell as it is. Returns notes."""
-    ours = rows[0].max_score if rows else 0.0
-    scale = _scale(rows, maximum)
-    groups = defaultdict(list)
-    filled, changes = 0, []
+) -> _Filled:
+    """Put each final score in its cell of `lines`."""
+    filled, groups, changes = _Filled(at), defaultdict(list), []
     for row in rows:
-        line = lines.get(row.student)
+        student, line = row.roster_id, lines.get(row.roster_id)
         if row.status is Status.MISSING:
             continue
         if line is None:
-            groups["Handed in, but not in this file"].append(row.student)
+            groups["Handed in, but not in this file"].append(student)
         elif line[at].upper() in _EXCUSED:
-            groups[f"Left as {line[at]}"].append(row.student)
-        elif row.withheld or row.score is None:
-            groups[f"Not filled in ({row.withheld.rstrip('.')})"].append(row.student)
-        else:
-            score = _decimal(row.score * scale, comma)
-            if line[at] and number(line[at]) != number(score):
-                changes.append(f"{row.student} from {line[at]} to {score}")
-            if row.score > ours:
-                groups["Above the maximum, which Moodle would skip"].append(row.student)
+            groups[f"Left as {line[at]}"].append(student)
+        elif row.final_score is not None:
+            score = _decimal(_scaled(row, maximum), comma)
+            if number(line[at]) != number(score):
+                filled.changed.append(student)
+                changes += [f"{student} from {line[at]} to {score}"] * bool(line[at])
+            if row.final_score > row.max_score:
+                groups["Above the maximum, which Moodle would skip"].append(student)
             line.cells[at] = score
-            filled += 1
-    scaled = f", scaled from {ours:g} points to {maximum:g}" if scale != 1 else ""
-    notes = [f"  Filled in {filled} of {len(lines)}{scaled}."]
-    notes += [f"  {why}: {listing(students)}." for why, students in groups.items()]
-    return notes + [f"  Changed: {change}." for change in changes]
-
-
-def _filled(
-    copy: Copy, grid: list[list[str]], first_grade: int, notes: list[str], lessons: list[str]
-) -> Export:
-    # Further right are comments that are uploaded too, where a leading dash is a bullet.
-    safe = [
-        [
-            inert(cell) if column < first_grade or cell.lstrip().startswith("=") else cell
-            for column, cell in enumerate(row)
-        ]
-        for row in grid
+            filled.students.append(student)
+    ours = usual_maximum(rows)
+    scaled = f", scaled from {ours:g} points to {maximum:g}" if maximum and maximum != ours else ""
+    filled.notes = [
+        f"  Filled in {len(filled.students)} of {len(lines)}{scaled}.",
+        *(f"  {why}: {listing(students)}." for why, students in groups.items()),
+        *(f"  {note}" for note in withheld_notes(rows)),
+        *(f"  Changed: {change}." for change in changes),
     ]
+    return filled
+
+
+def _as_export(copy: Copy, grid: list[list[str]], notes: list[str], lessons: list[str]) -> Export:
     notes.append(
-        f"Every other cell is as in {copy.name}, imported on {copy.imported}. If grades in the "
-        "LMS have changed since, import a fresh file and export again before you upload."
+        "The file holds only these grades, so uploading it changes no other. The maximum and who "
+        f"is excused are as in {copy.name}, imported on {copy.imported}."
     )
+    safe = [list(map(inert, row)) for row in grid]
     return Export(csv_text(safe, copy.separator), notes, lessons)
 
 

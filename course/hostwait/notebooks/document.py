@@ -12,6 +12,8 @@ from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run
 # Raw HTML, or a link or picture, which could hold script or call on another machine.
 _ACTIVE = re.compile(r"<[^\s=\d]|\]\s*[(:]|\\href|\\require")
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NOTES = "autograder-notes"
+_HEADING = "**Notes from the autograder**\n\n"
 
 
 def inert(markdown: str) -> str:
@@ -23,6 +25,16 @@ def inert(markdown: str) -> str:
     return "\n\n".join(part for part in parts if part.strip())
 
 
+def with_note(notebook: dict[str, Any], note: str) -> dict[str, Any]:
+    """A graded notebook with one more paragraph in its first cell, which holds the notes."""
+    cells = notebook["cells"]
+    if not cells or cells[0]["id"] != _NOTES:
+        blank = {"id": _NOTES, "cell_type": "markdown", "metadata": {}, "source": _HEADING.strip()}
+        cells = [blank, *cells]
+    notes = {**cells[0], "source": f"{cells[0]['source']}\n\n{inert(note)}"}
+    return {**notebook, "cells": [notes, *cells[1:]]}
+
+
 def notebook(
     lesson: Lesson, rebuilt: Rebuilt, outputs: dict[Piece, list[Output]], notes: list[str]
 ) -> dict[str, Any]:
@@ -30,8 +42,7 @@ def notebook(
     cells = []
     if notes:
         listing = inert("\n".join(f"- {note}" for note in notes))
-        source = f"**Notes from the autograder**\n\n{listing}"
-        cells.append({"id": "autograder-notes", "cell_type": "markdown", "source": source})
+        cells.append({"id": _NOTES, "cell_type": "markdown", "source": f"{_HEADING}{listing}"})
     count = 0
     for number, piece in enumerate(rebuilt.pieces):
         if piece.cell is None and piece.run is Run.IF_NEEDED and piece not in outputs:

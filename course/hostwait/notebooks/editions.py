@@ -1,7 +1,8 @@
 """Tells a cell of another release of the lesson from one that the learner changed."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from hostwait.notebooks.amiss import Amiss
@@ -10,6 +11,7 @@ from hostwait.notebooks.hints import without_hints
 from hostwait.notebooks.lesson import Cell, Lesson, Role
 from hostwait.notebooks.names import meaning
 from hostwait.notebooks.reading import HandedIn
+from hostwait.notebooks.rebuilt import Rebuilt
 
 
 def is_as_released(found: HandedIn) -> bool:
@@ -65,6 +67,26 @@ def differences(
             yield Amiss(cause)
         elif exercise := _exercise_about(lesson, cell):
             yield Amiss(cause, frozenset([exercise]))
+
+
+def note_unseen(
+    lesson: Lesson, found: Mapping[Cell, HandedIn], answered: Collection[Cell], result: Rebuilt
+) -> None:
+    """Note each question that the notebook lacks. It may have been added to the lesson since."""
+    cause = "The notebook does not have it, so it may be of a release from before it was added."
+    # Blank answers look alike, so one counts only if its id says which it is.
+    seen = {
+        cell
+        for cell, copy in found.items()
+        if not cell.is_learners or cell.id in (copy.id, copy.grade_id)
+    }.union(answered)
+    for exercise in lesson.exercises:
+        if exercise.answer and seen.isdisjoint([exercise.answer, *exercise.tests]):
+            result.amiss.append(Amiss(cause, frozenset([exercise.name]), hides_work=True))
+    for before, cell in pairwise(lesson.cells):
+        has_prompt = before in seen and before.id.startswith(cell.id)
+        if cell.is_learners and cell.points and cell not in seen and not has_prompt:
+            result.doubts.append(f"{cell.id} has no answer. {cause}")
 
 
 def _exercise_about(lesson: Lesson, cell: Cell) -> str | None:

@@ -237,6 +237,8 @@ class _Rebuilder:
     def _note_amiss(self) -> None:
         result = self.result
         result.amiss += editions.differences(self.lesson, self.stale, self.foreign)
+        if result.is_this_lesson:
+            editions.note_unseen(self.lesson, self.chosen, self.sources.keys(), result)
         for found in self.cells:
             result.pictures |= found.pictures
         for cell, text in self.sources.items():

@@ -33,7 +33,9 @@ class Bundle:
     manual_points: float
 
 
-def build(course: Course, name: str, hidden_results: str = "after_due_date") -> Bundle:
+def build(
+    course: Course, name: str, hidden_results: str = "after_due_date", needs_sandbox: bool = True
+) -> Bundle:
     """`hidden_results` is the visibility, in Gradescope's words, of tests with a hidden part."""
     if name in course.exams():
         raise UserError(
@@ -48,6 +50,7 @@ def build(course: Course, name: str, hidden_results: str = "after_due_date") -> 
         **{script: (here / script).read_text("utf-8").encode() for script in _SCRIPTS},
         "python-version": "{}.{}\n".format(*sys.version_info).encode(),
         "hidden-results": f"{hidden_results}\n".encode(),
+        "sandbox": b"required\n" if needs_sandbox else b"optional\n",
         "requirements.txt": "".join(_requirements()).encode(),
         f"course/{CONFIG}": _config(course).encode(),
         **{

@@ -5,15 +5,18 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hostwait import lessons
 from hostwait.classroom import grading, results
+from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
-from hostwait.classroom.results import Row, Status
+from hostwait.classroom.reference import as_handed_out
+from hostwait.classroom.results import Row, Status, Verdict
 from hostwait.notebooks import files
-from hostwait.notebooks.lesson import Lesson
+from hostwait.notebooks.lesson import Lesson, Role
+from hostwait.notebooks.names import statements
 from hostwait.runner import sandbox
 
 _STUDENT = "student"
@@ -27,8 +30,15 @@ _WHEN_SHOWN = {
 def main(root: Path) -> None:
     """A fault of the grader's own writes no results: Gradescope then shows an error, not a 0."""
     started = time.monotonic()
+    settings = root / "source"
     no_sandbox = sandbox.unavailable()
     # Gradescope shows standard output to instructors only.
+    if no_sandbox and (settings / "sandbox").read_text("utf-8").strip() != "optional":
+        sys.exit(
+            f"The submission was not graded, because it cannot be sandboxed here: {no_sandbox}. "
+            "It could read the lesson's solutions and change its own result. To accept that, "
+            "build the autograder again with `hostwait gradescope LESSON --no-sandbox`."
+        )
     if no_sandbox:
         print(
             f"Grading WITHOUT hostwait's sandbox: {no_sandbox}. The submission stays inside this "
@@ -36,25 +46,51 @@ def main(root: Path) -> None:
         )
     else:
         print("Grading inside hostwait's sandbox.")
+    when = (settings / "hidden-results").read_text("utf-8").strip()
     with tempfile.TemporaryDirectory() as scratch:
-        course = Course(shutil.copytree(root / "source" / "course", Path(scratch, "course")))
+        course = Course(shutil.copytree(settings / "course", Path(scratch, "course")))
         [lesson] = course.lessons()
         _hand_in(root / "submission", course.submitted(_STUDENT, lesson))
         [graded] = grading.grade(course, [lesson], grading.Options(1, sandbox=not no_sandbox))
-        cells = Lesson.read(lessons.notebook_path(course.source, lesson)).cells
-    when = (root / "source" / "hidden-results").read_text("utf-8").strip()
-    hidden = {cell.id for cell in cells if cell.visible_lines is not None and when != "visible"}
-    [row] = graded.rows
-    if row.status is Status.UNGRADED:
-        sys.exit(f"The submission was not graded. {row.message}")
+        [row] = graded.rows
+        if row.status is Status.UNGRADED:
+            sys.exit(f"The submission was not graded. {row.message}")
+        visible_parts = {}
+        if when != "visible" and _has_score(row):
+            visible_parts = _visible_parts(Assignment(course, lesson), row, not no_sandbox)
     print(f"Status: {row.status}. {row.message}", *graded.warnings, sep="\n")
+    if row.status is Status.REVIEW:
+        print(f"No score was given. The tests alone would give {row.score:g}. Grade it by hand.")
     report = {
-        **as_results(row, hidden, when),
+        **as_results(row, visible_parts, when),
         "execution_time": round(time.monotonic() - started),
         "extra_data": {"status": row.status, "sandbox": not no_sandbox},
     }
     (root / "results").mkdir(exist_ok=True)
     (root / "results" / "results.json").write_text(json.dumps(report, indent=1), encoding="utf-8")
+
+
+def _has_score(row: Row) -> bool:
+    """Written answers are marked in Gradescope itself, so they do not hold the score back."""
+    return row.score is not None and row.status is not Status.REVIEW
+
+
+def _visible_parts(assignment: Assignment, row: Row, sandboxed: bool) -> dict[str, Verdict | None]:
+    """For each test with a hidden part, the result of its visible part, or None if it has none.
+
+    They come from a run of the lesson as it was released, so they say nothing of a hidden test.
+    """
+    course, full = assignment.course, assignment.common
+    notebook = as_handed_out(course.directory, course.config, assignment.source)
+    released = Lesson(full.name, notebook, full.support)
+    with assignment.settings.runner(course.directory, [released], sandboxed) as runner:
+        outcome = runner.run(released, course.submitted(row.student, full.name))
+    results = {test.grade_id: test for test in outcome.tests}
+    return {
+        cell.id: results.get(cell.id) if statements(cell.released) != [] else None
+        for cell in full.cells
+        if cell.role is Role.TEST and cell.visible_lines is not None
+    }
 
 
 def _hand_in(submission: Path, folder: Path) -> None:
@@ -68,40 +104,47 @@ def _hand_in(submission: Path, folder: Path) -> None:
     files.copy(work, folder)
 
 
-def as_results(row: Row, hidden: set[str], when: str) -> dict[str, Any]:
-    """The tests in `hidden` get the visibility `when`, and the summary says nothing of them."""
-    tests = row.record.tests if row.record else []
+def as_results(row: Row, visible_parts: Mapping[str, Verdict | None], when: str) -> dict[str, Any]:
+    """Gradescope's results.json. The tests in `visible_parts` get the visibility `when`."""
     repairs = row.record.repairs if row.record else []
     said = [row.message]
-    if row.status is Status.REVIEW:
-        said.append("This submission needs a look from your instructor, and its score may change.")
     if repairs:
         said.append("\n".join(["The notebook was repaired before it was graded:", *repairs]))
-    shown = [test.passed for test in tests if test.grade_id not in hidden]
-    if shown:
-        said.append(f"{sum(shown)} of {len(shown)} {'visible ' * bool(hidden)}tests passed.")
-    if count := len(tests) - len(shown):
-        said.append(f"Hidden tests: {count}. {_WHEN_SHOWN[when]}")
-    if not tests:
-        said.append("No test could be run.")
+    # The default format would read a student's file name as HTML.
+    formats = {"output_format": "text", "test_output_format": "text"}
+    if not row.record or not _has_score(row):
+        said.append(
+            "This submission has no score. Fix it and submit again, or ask your instructor."
+        )
+        # The format asks for a total, or else for a list of tests that each have a score.
+        return {"output": "\n\n".join(filter(None, said)), **formats, "tests": []}
+    entries = []
+    for test in row.record.tests:
+        if part := visible_parts.get(test.grade_id):
+            entries.append(_entry(part, f"{test.grade_id} (visible part)", "visible"))
+        visibility = when if test.grade_id in visible_parts else "visible"
+        points = {"score": test.earned, "max_score": test.points}
+        entries.append(_entry(test, test.grade_id, visibility) | points)
+    if shown := [each["status"] for each in entries if each["visibility"] == "visible"]:
+        kind = "visible tests" if visible_parts else "tests"
+        said.append(f"{shown.count('passed')} of {len(shown)} {kind} passed.")
+    if visible_parts:
+        said.append(f"Hidden tests: {len(visible_parts)}. {_WHEN_SHOWN[when]}")
     return {
-        "score": sum(test.earned for test in tests),
+        "score": sum(test.earned for test in row.record.tests),
         "output": "\n\n".join(filter(None, said)),
-        # The default format would read a student's file name as HTML.
-        "output_format": "text",
-        "test_output_format": "text",
-        "tests": [
-            {
-                "name": test.grade_id,
-                "score": test.earned,
-                "max_score": test.points,
-                "status": "passed" if test.passed else "failed",
-                "output": test.diagnosis,
-                "tags": [test.exercise],
-                "visibility": when if test.grade_id in hidden else "visible",
-            }
-            for test in tests
-        ],
+        **formats,
+        "tests": entries,
+    }
+
+
+def _entry(test: Verdict, name: str, visibility: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "status": "passed" if test.passed else "failed",
+        "output": test.diagnosis,
+        "tags": [test.exercise],
+        "visibility": visibility,
     }
 
 

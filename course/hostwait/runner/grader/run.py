@@ -20,7 +20,7 @@ from hostwait.notebooks.names import modules
 from hostwait.notebooks.reading import Unreadable
 from hostwait.notebooks.rebuilt import Rebuilt
 from hostwait.notebooks.submission import rebuild_submission
-from hostwait.runner.grader import causes
+from hostwait.runner.grader import causes, scratch
 from hostwait.runner.grader.execution import Execution
 from hostwait.runner.grader.launch import Launcher
 from hostwait.runner.grader.proof import Control, trespass
@@ -78,14 +78,21 @@ class Runner:
         """End every process, with any notebook that is still running."""
         self._launcher.close()
 
-    def run(self, lesson: Lesson, path: Path) -> Outcome:
-        """Run a notebook, or the lesson's notebook in a folder, with the files beside it."""
+    def run(
+        self, lesson: Lesson, path: Path, adjust: Callable[[Rebuilt], None] | None = None
+    ) -> Outcome:
+        """Run a notebook, or the lesson's notebook in a folder, with the files beside it.
+
+        `adjust` may change the notebook after it has been rebuilt, and before it runs.
+        """
         if not path.exists() and not path.is_symlink():
             return Outcome(Status.MISSING, f"There is no {path.name}.")
         try:
             rebuilt = rebuild_submission(lesson, path)
         except Unreadable as error:
             return Outcome(Status.UNREADABLE, str(error))
+        if adjust:
+            adjust(rebuilt)
         return self.run_rebuilt(lesson, rebuilt, rebuilt.files)
 
     def _once(self, lesson: Lesson) -> tuple[threading.Lock, Callable[[], Control]]:
@@ -104,6 +111,7 @@ class Runner:
         start = partial(self._launcher.start, {**lesson.support, **own}, self.limits)
         execution = Execution(self._control(lesson), rebuilt.pieces, self.limits, start)
         execution.run()
+        scratch.retry_without_scratch_code(execution, rebuilt.pieces)
         tests = [execution.verdicts[test] for each in lesson.exercises for test in each.tests]
         doubts = rebuilt.doubts + causes.doubts(tests, [*execution.amiss, *rebuilt.amiss])
         if transient := bool(execution.shortage) and not all(test.passed for test in tests):

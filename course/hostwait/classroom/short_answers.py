@@ -1,0 +1,94 @@
+"""Reads an exam's short answers as people write them: `"35 ms"` is 35, and `"lines 3 and 5."` 3, 5.
+
+A key's own test compares bare words and numbers. This removes the words around them before the
+test runs, so it also serves the keys of exams that were made earlier.
+"""
+
+import ast
+import re
+
+from hostwait.notebooks.lesson import Exercise, Lesson
+from hostwait.notebooks.names import meaning, statements
+from hostwait.notebooks.reading import text_of
+from hostwait.notebooks.rebuilt import Rebuilt
+from hostwait.runner.outcome import Outcome
+
+# None of these changes what an answer says. "not", "or" and "to" do, so they are not here.
+_FILLERS = {
+    *("a", "an", "and", "are", "both", "exactly", "in", "is", "it", "its", "of", "on", "only"),
+    *("the", "with", "answer", "result", "value", "line", "lines", "device", "dtype", "type"),
+    *("tensor", "attribute", "attributes", "parameter", "parameters"),
+}
+_UNITS = {
+    "blocked_ms": {"ms", "msec", "millisecond", "milliseconds", "simulated"},
+    "peak_kib": {"kib", "kibibyte", "kibibytes", "kb"},
+    "launch_count": {"launch", "launches", "kernel", "kernels", "copy", "copies"},
+    "wrong_gradients": {"grad", "grads", "gradient", "gradients"},
+}
+_WRONG = "is not the right answer"  # What the key's test says of an answer in the right form.
+
+
+def exercises(lesson: Lesson) -> list[Exercise]:
+    """The questions of a key that take a short answer."""
+    return [each for each in lesson.exercises if each.tests[0].id == f"{each.name}_value"]
+
+
+def normalise(lesson: Lesson, rebuilt: Rebuilt) -> None:
+    """Rewrite each short answer that has a unit or other words, and list that as a repair."""
+    answers = {exercise.answer: exercise.name for exercise in exercises(lesson)}
+    for piece in rebuilt.pieces:
+        if piece.cell in answers and (written := _written(piece.source, answers[piece.cell])):
+            name, (text, is_python) = answers[piece.cell], written
+            words = _words(text, name)
+            if words and (not is_python or words != _split(text)):
+                read = " ".join(words)
+                original = "".join(f"# {line}\n" for line in piece.source.split("\n"))
+                piece.source = f"{original}{name} = {read!r}  # As the grader read it."
+                rebuilt.repairs.append(f"The answer to {name} was read as {read}.")
+
+
+def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
+    """The short answers that failed for their form, and so may still be right."""
+    cells = outcome.notebook["cells"] if outcome.notebook else []
+    written = {cell["id"]: meaning(text_of(cell["source"])) for cell in cells}
+    failed = {
+        test.exercise
+        for test in outcome.tests
+        if test.earned < test.points and _WRONG not in test.mistake + test.diagnosis
+    }
+    return [
+        each.name
+        for each in exercises(lesson)
+        if each.answer and each.name in failed
+        if written.get(each.name, meaning("")) not in (meaning(each.answer.source), meaning(""))
+    ]
+
+
+def _written(source: str, name: str) -> tuple[str, bool] | None:
+    """The text of the answer, and whether it is a Python literal. None if it is computed."""
+    lines = [line for line in source.split("\n") if line.strip() and line.strip()[0] != "#"]
+    lines = [line for line in lines if line.strip() != "raise NotImplementedError()"]
+    assigned = re.fullmatch(rf"\s*{name}\s*=(.*)", "\n".join(lines), re.S)
+    if not assigned or len(source) > 1000:
+        return None
+    try:
+        value = ast.literal_eval(assigned[1].strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        # Words without quotation marks, such as `35 ms` or `3 and 5`. Other code is left to run.
+        text = assigned[1].partition("#")[0].strip()
+        is_code = statements(source) is not None and not re.fullmatch(r"([\d\s,]|and)+", text)
+        return None if is_code or len(lines) > 1 else (text, False)
+    parts = value if isinstance(value, list | tuple | set) else [value]
+    return " ".join(map(str, parts)), True
+
+
+def _split(text: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]{}'\"`]+", text)
+
+
+def _words(text: str, name: str) -> list[str]:
+    units = _UNITS.get(re.sub(r"_\d+$", "", name), set())
+    text = re.sub(r"\.grad\b|[.!:](?=\s|$)|&|#|\b(device|dtype)=", " ", text)
+    text = re.sub(r"(?<![\w:.])(\d+(?:\.\d+)?)([a-zA-Z]+)\b", r"\1 \2", text)  # 35ms
+    text = re.sub(r"(?i)\bcuda:? ?(\d)\b", r"cuda:\1", text)
+    return [word for word in _split(text) if word.lower() not in _FILLERS | units]
