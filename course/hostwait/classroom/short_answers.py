@@ -25,7 +25,7 @@ _UNITS = {
     "launch_count": {"launch", "launches", "kernel", "kernels", "copy", "copies"},
     "wrong_gradients": {"grad", "grads", "gradient", "gradients"},
 }
-_WRONG = "is not the right answer"  # What the key's test says of an answer in the right form.
+WRONG = "is not the right answer"  # What the key's test says of an answer in the right form.
 
 
 def exercises(lesson: Lesson) -> list[Exercise]:
@@ -54,7 +54,7 @@ def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
     failed = {
         test.exercise
         for test in outcome.tests
-        if test.earned < test.points and _WRONG not in test.mistake + test.diagnosis
+        if test.earned < test.points and WRONG not in test.mistake + test.diagnosis
     }
     return [
         each.name

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nbgrader.api import Student
 
-from hostwait.classroom import gitignore
+from hostwait.classroom import gitignore, short_answers
 from hostwait.classroom.course import Course
 from hostwait.classroom.results import Row, Status, Verdict
 from hostwait.errors import UserError
@@ -95,6 +95,8 @@ def summarise(course: Course, lesson: str, rows: list[Row]) -> Summary:
     for row in counted:
         for test in _as_marked(row):
             name = re.sub(r"_\d+$", "", test.exercise) if is_exam else test.exercise
+            if test.mistake == short_answers.WRONG:
+                test = replace(test, mistake="gave a wrong short answer")
             verdicts[name][row.roster_id].append(test)
     exercises = [
         Exercise(name, Counter(map(_outcome, tests.values())), _mistakes({name: tests}))
