@@ -225,6 +225,15 @@ def test_the_command_reports_and_gates():
     assert audit("--json", "a.json", "--max-waits", "2", "run.json").exit_code == 0
 
 
+def test_strict_fails_on_a_trace_that_was_not_searched_for_findings():
+    trace = Scene().trace
+    trace.seeks_findings = False  # As on the hollow runtime.
+    trace.export_chrome_trace("hollow.json")
+    for name in ("run.json", "hollow.json"):
+        result = audit("--strict", name)
+        assert (result.exit_code, "cannot be searched for findings" in result.output) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -239,6 +248,7 @@ def test_the_command_reports_and_gates():
         ("--html . train.py", "it is a folder"),
         ("--perfetto a.json run.json", "--perfetto is for scripts"),
         ("run.json --json a.json", "Put --json before run.json"),
+        ("--strict --hollow train.py", "--hollow cannot look for them"),
         ("python train.py", "Leave out `python`"),
         (".", "is a folder"),
         ("lr.cfg", "not a script and not a profiler trace"),

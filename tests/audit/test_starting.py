@@ -240,6 +240,26 @@ def test_a_spawned_worker_may_use_the_device_as_it_imports_the_script(audit_scri
     assert places == {(None, 2), (None, 6), ("worker 0", 2)}
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.Popen([sys.executable, 'job/late.py'])",
+        pytest.param(
+            "os.system(f'{sys.executable} job/late.py &')",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs /proc"),
+        ),
+    ],
+)
+def test_a_child_that_has_not_imported_torch_yet_fails_a_gate(audit_script, tmp_path, start):
+    (tmp_path / "job/late.py").write_text(
+        "import os, time\nwhile os.path.isdir(os.environ['HOSTWAIT_CHILDREN']): time.sleep(0.1)"
+    )
+    source = f"import os, subprocess, sys, torch; torch.ones(1, device='cuda'); {start}"
+    run = audit_script(source, options=["--max-waits", "0"])
+    assert (run.status, run.reasons) == (1, ["unaudited"])
+    assert "job/late.py" in run.report["objections"][0]["text"]
+
+
 def run_pytest(folder, tests, *options):
     (folder / "test_it.py").write_text(textwrap.dedent(tests))
     command = [sys.executable, "-m", "pytest", "-p", "hostwait.audit.plugin", "-rA", *options]

@@ -1,5 +1,6 @@
 """Tests that need torch's CUDA build in their own process. test_runtime.py runs them there."""
 
+import math
 import os
 import threading
 from contextlib import contextmanager
@@ -184,7 +185,95 @@ def test_a_call_that_only_pretends_is_named():
 def test_an_index_out_of_range_is_named():
     with recorded() as trace:
         torch.ones(3, device="cuda")[torch.full((1,), 9, device="cuda")]
-    assert "device-side assert" in trace.notes[0]
+    (gap,) = trace.gaps
+    assert "device-side assert" in gap.text
+
+
+def placeholder(*shape):
+    return torch.randn(LARGE, device="cuda").sum().expand(shape).clone()
+
+
+def reasons(trace):
+    return [(gap.reason, gap.site.source) for gap in trace.gaps]
+
+
+def test_a_placeholder_that_chooses_makes_waits_and_memory_unknown():
+    with recorded() as trace:
+        loss = placeholder()
+        if loss.item() > 0:
+            loss.cpu()
+        torch.zeros(loss.long(), device="cuda")
+        torch.ones(3, device="cuda").repeat_interleave(placeholder(3).long())
+    assert [source[:14] for reason, source in reasons(trace) if reason == "placeholder"] == [
+        "if loss.item()",
+        "torch.zeros(lo",
+        "torch.ones(3, ",
+    ]
+    assert not trace.footprint.is_known
+
+
+@pytest.mark.parametrize("rows", [8, 1 << 21])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[x[:, 0] > 0]",
+        "x[:, 0].masked_select(x[:, 0] > 0)",
+        "torch.where(x[:, 0] > 0)[0]",
+        "x[:, 0].long().unique()",
+    ],
+)
+def test_a_mask_of_placeholders_keeps_every_row(statement, rows):
+    with recorded() as trace:
+        assert len(eval(statement, {"x": placeholder(rows, 2), "torch": torch})) == rows
+    assert [gap.reason for gap in trace.gaps] == ["worst-case-shape"]
+    assert trace.footprint.is_known and trace.footprint.is_worst_case
+
+
+def test_a_router_spreads_its_tokens_and_the_memory_is_unknown():
+    with recorded() as trace:
+        experts = placeholder(1024, 4).topk(1).indices
+        assert len(torch.where(experts == 0)[0]) == 256
+    assert [gap.reason for gap in trace.gaps] == ["placeholder"]
+
+
+def test_logging_and_tests_for_nan_choose_nothing():
+    with recorded() as trace:
+        model, scaler = nn.Linear(*LARGE, device="cuda"), torch.amp.GradScaler()
+        optimizer, losses = torch.optim.Adam(model.parameters()), []
+        for _ in range(2):
+            output = model(torch.ones(2048, 1024, device="cuda"))
+            loss = output.sum().log()
+            if output.isnan().any() or not output.isfinite().all() or torch.isinf(loss):
+                pytest.fail("a placeholder is finite")
+            if not math.isfinite(loss.item()) or len(output[output != output]):
+                pytest.fail("a placeholder is finite")
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 1, error_if_nonfinite=True)
+            scaler.step(optimizer), scaler.update()
+            losses.append(float(loss.detach()))
+            print(loss, output, f"{loss:.2f}", sum(losses) / len(losses))
+    assert (trace.gaps, len(trace.steps)) == ([], 2)
+
+
+def test_a_choice_by_an_events_time_or_state_is_unknown():
+    with recorded() as trace:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record(), end.record()
+        if not end.query():
+            end.synchronize()
+        if start.elapsed_time(end) > 50:
+            end.synchronize()
+    assert [source[:9] for _, source in reasons(trace)] == ["if not en", "if start."]
+
+
+def test_a_kernel_from_outside_torch_may_have_changed_any_tensor():
+    flag = torch.zeros((), device="cuda")
+    with recorded() as trace:
+        torch.cuda._sleep(1)
+        if flag:
+            flag.cpu()
+    assert reasons(trace) == [("placeholder", "if flag:")]
 
 
 def save_safetensors(model, path):
@@ -214,7 +303,10 @@ def test_a_model_built_on_the_host_leaves_its_ram_untouched():
     with recorded() as trace:
         model = nn.Sequential(*(nn.Linear(16384, 16384) for _ in range(4))).bfloat16()
         assert resident() - before < 200 << 20
+        if model[-1](torch.ones(1, 16384).bfloat16()).sum() > 0:
+            print("positive")
         model.cuda()
+    assert [gap.reason for gap in trace.gaps] == ["placeholder"]
     assert trace.footprint.parts[Part.PARAMETERS] >= 2 << 30
     assert any("not initialised" in note for note in trace.notes)
 

@@ -34,7 +34,10 @@ def waits_in(report, file):
 
 
 def test_llama_under_the_trainer(audit, tmp_path):
-    report = finished(audit(PROGRAMS / "llama_trainer.py", needs="transformers accelerate"))
+    gates = "--max-waits-per-step=8", "--memory=80G"
+    program = PROGRAMS / "llama_trainer.py"
+    report = finished(audit(*gates, program, needs="transformers accelerate"))
+    assert report["passed"] and report["memory"]["known"]
     parts = report["memory"]["parts"]
     assert parts["parameters"] == pytest.approx(2 * 8.03e9, rel=0.001)
     assert parts["optimizer state"] == pytest.approx(2 * parts["gradients"], rel=0.001)
@@ -75,13 +78,13 @@ def test_compiling_has_its_waits_set_apart(audit, mode):
     assert any("read placeholders" in note for note in report["notes"])
 
 
-def test_ddp_as_one_rank(audit):
-    report = finished(audit("torchrun", "--nproc-per-node=4", PROGRAMS / "ddp.py"))
-    assert {wait["rank"] for wait in report["waits"]} == {0}
-    assert any("rank 0 of 4" in note for note in report["notes"])
+def test_ddp_on_every_rank(audit):
+    job = "torchrun", "--nproc-per-node=3", PROGRAMS / "ddp.py"
+    report = finished(audit("--max-waits-per-step=8", *job))
+    assert {wait["rank"] for wait in report["waits"]} == {0, 1, 2}
 
 
-def test_llama_under_fsdp_as_one_rank_of_64(audit):
+def test_llama_under_fsdp_as_two_ranks_of_64(audit):
     job = "torchrun", "--nnodes=8", "--nproc-per-node=8", PROGRAMS / "llama_fsdp.py"
     report = finished(audit(*job, needs="transformers"))
     assert report["memory"]["parts"]["optimizer state"] == pytest.approx(8 * 70.55e9 / 64, rel=0.02)

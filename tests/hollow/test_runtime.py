@@ -49,6 +49,23 @@ def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(a
     assert not (tmp_path / "model.pt").exists()
 
 
+def test_a_branch_on_a_placeholder_fails_the_gates(audit):
+    source = "loss = torch.ones(2**20, device='cuda').sum()\nif loss.item() > 0:\n    loss.cpu()"
+    for gate in ("--max-waits=9", "--memory=24G"):
+        done, report = audit(gate, source=source)
+        (objection,) = report["objections"]
+        assert (done.returncode, objection["reason"]) == (1, "placeholder")
+        assert "train.py:3" in objection["text"]
+
+
+@pytest.mark.parametrize(("memory", "status"), [("24G", 1), ("80G", 0)])
+def test_a_mask_needs_the_memory_of_its_worst_case(audit, memory, status):
+    source = "x = torch.randn(2**20, 1024, device='cuda')\nx[x[:, 0] > 0].repeat(1, 12)"
+    done, report = audit("--memory", memory, source=source)
+    assert (done.returncode, report["memory"]["ran_out"]) == (status, bool(status))
+    assert "worst case" in done.stdout
+
+
 def test_a_gate_fails_when_the_work_stays_on_the_host(audit):
     done, report = audit("--max-waits", "0", source="torch.ones(3).sum().item()")
     assert done.returncode == 1

@@ -7,6 +7,7 @@ there when it ends. A child that was announced and left nothing is reported as u
 from __future__ import annotations
 
 import atexit
+import inspect
 import json
 import multiprocessing
 import os
@@ -26,6 +27,7 @@ from typing import Any
 
 from hostwait.audit import sources, termination
 from hostwait.audit.sources import Settings
+from hostwait.audit.stragglers import Stragglers
 from hostwait.trace import Trace
 from hostwait.trace.run import Process, Run
 from hostwait.trace.verdict import Objection, Reason
@@ -62,10 +64,11 @@ def following(settings: Settings) -> Iterator[Run]:
             undo.callback(_set_variable, name, os.environ.get(name))
             os.environ[name] = value
         run = Run()
+        stragglers = Stragglers(f"{FOLDER}={folder}", undo)
         with _recording(settings, run):
             yield run
         if os.getpid() == parent:
-            _collect(folder, run)
+            _collect(folder, run, stragglers)
 
 
 @contextmanager
@@ -77,6 +80,7 @@ def _recording(settings: Settings, run: Run) -> Iterator[None]:
         finally:
             run.processes[0] = _identify(trace)
             run.gaps += [*witness.crashes.values(), *filter(None, map(_escape, witness.children))]
+    run.gaps += trace.gaps
 
 
 def _escape(child: Child) -> Objection | None:
@@ -97,13 +101,19 @@ def _escape(child: Child) -> Objection | None:
     return Objection(Reason.UNAUDITED, f"A child{command} was not audited: it started {how}.")
 
 
-def _collect(folder: Path, run: Run) -> None:
+def _collect(folder: Path, run: Run, stragglers: Stragglers) -> None:
     deadline = time.monotonic() + _GRACE_S
-    while any(folder.glob("*.began")) and time.monotonic() < deadline:
+    while (running := stragglers.running()) or any(folder.glob("*.began")):
+        if time.monotonic() > deadline:
+            break
         time.sleep(0.02)
     for path in sorted(folder.glob("*.began")):
         with suppress(FileNotFoundError):
             run.gaps.append(Objection(Reason.UNAUDITED, path.read_text("utf-8", "replace")))
+            running.pop(path.stem.partition("-")[2], None)
+    for command in running.values():
+        text = f"A child ({command[:80]}) was not audited: it is still running."
+        run.gaps.append(Objection(Reason.UNAUDITED, text))
     for path in sorted(folder.glob("*.run"), key=os.path.getmtime):
         child: Run = pickle.loads(path.read_bytes())
         run.processes += child.processes
@@ -113,16 +123,17 @@ def _collect(folder: Path, run: Run) -> None:
 
 def _identify(trace: Trace) -> Process:
     process = multiprocessing.current_process()
-    module = getattr(getattr(process, "_target", None), "__module__", None) or ""
+    target: Any = getattr(process, "_target", None)
+    module = getattr(target, "__module__", None) or ""
     arguments: tuple = getattr(process, "_args", ())
     named = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or ""
     rank = int(named) if named.isdecimal() else None
     if module == "torch.multiprocessing.spawn" and rank is None:
         rank = arguments[1]
     name = "" if rank is None else f"rank {rank}"
-    data = sys.modules.get("torch.utils.data")
-    if worker := data and data.get_worker_info():
-        name = f"{name} worker {worker.id}".strip()
+    if module == "torch.utils.data._utils.worker":  # Newer torch has no `get_worker_info` by now.
+        worker = inspect.signature(target).bind(*arguments).arguments["worker_id"]
+        name = f"{name} worker {worker}".strip()
     return Process(trace, name, rank)
 
 
@@ -131,7 +142,7 @@ class _Reporter:
 
     def __init__(self, folder: Path) -> None:
         self.pid = os.getpid()
-        self.mark = folder / f"{os.urandom(16).hex()}.began"  # Process ids are used again.
+        self.mark = folder / f"{os.urandom(16).hex()}-{self.pid}.began"  # Ids are used again.
         self.run = Run()
         self.stack = ExitStack()
         self.is_open = True

@@ -28,6 +28,7 @@ class Extras:
         ]
         self._unknown = [Unknown(str(op), _site(*site)) for op, site in args["unknown"]]
         self._notes = [str(note) for note in args["notes"]] + [_OLDER] * ("details" not in args)
+        self._seeks_findings = bool(args.get("seeks_findings", True))
         self._host_ops = int(args.get("host_ops", 0))
         self._peak_bytes = {int(device): int(size) for device, size in args.get("peak_bytes", [])}
         self.failure = str(args.get("failure", ""))
@@ -39,7 +40,7 @@ class Extras:
         return self._causes[number]._replace(scope=scope)
 
     def restore(self, trace: Trace) -> None:
-        trace.simulated = self._simulated
+        trace.simulated, trace.seeks_findings = self._simulated, self._seeks_findings
         trace.findings, trace.unknown, trace.notes = self._findings, self._unknown, self._notes
         trace.host_ops, trace.peak_bytes = self._host_ops, self._peak_bytes
 

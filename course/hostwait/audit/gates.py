@@ -37,17 +37,26 @@ class Gates(NamedTuple):
     max_waits_per_step: int | None = None
     baseline: list[Known] | None = None
     strict: bool = False
+    must_fit: bool = False  # In the memory that was given. A program that does not fit fails.
 
     def objections(self, digest: Digest) -> list[Objection] | None:
         """None if no gate was asked for."""
         if self == Gates():
             return None
         run, limit = digest.run, self.max_waits
+        if self == Gates(must_fit=True):
+            return _may_not_fit(digest)
         found = judge(run.traces, limit, gaps=run.gaps, strict=self.strict, accept=True)
         if found and found[0].reason is Reason.TOO_MANY:
             count = plural(sum(e.count for e in digest.entries if not e.accepted), "wait")
             text = f"Too many waits: {count}, and --max-waits is {limit:,}."
             found[0] = found[0]._replace(text=text)
+        if self.strict and not all(t.simulated and t.seeks_findings for t in run.traces):
+            text = (
+                "This trace cannot be searched for findings, such as races, so --strict cannot "
+                "pass. Give --strict the program itself."
+            )
+            found.append(Objection(Reason.UNKNOWN, text))
         if run.failure and all(objection.text != run.failure for objection in found):
             found.append(Objection(Reason.CRASH, "The program did not run to its end."))
         found = [objection for objection in found if objection != STAYED_ON_HOST]
@@ -59,6 +68,17 @@ class Gates(NamedTuple):
         if self.baseline is not None:
             found += _new_waits(digest, self.baseline)
         return found
+
+
+def _may_not_fit(digest: Digest) -> list[Objection]:
+    run = digest.run
+    if run.failure:
+        return [Objection(Reason.CRASH, "The program did not run to its end.")]
+    if digest.on_host and not run.gaps:
+        text = "The work stayed on the host, so the memory that it needs on a GPU is unknown."
+        return [Objection(Reason.ON_HOST, text)]
+    only_about_waits = (Reason.WORST_CASE, Reason.UNKNOWN)
+    return [gap for gap in dict.fromkeys(run.gaps) if gap.reason not in only_about_waits]
 
 
 def _over_the_step_limit(digest: Digest, limit: int) -> Iterator[Objection]:

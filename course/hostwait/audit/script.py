@@ -41,6 +41,10 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Run], 
         if status:
             stack.__exit__(children.Unfinished, children.Unfinished(), None)
         stack.close()
+        if hang := next((gap for gap in run.gaps if gap.reason is Reason.HANG), None):
+            # The ranks were stopped there, and how they ended says nothing more.
+            run.gaps = [hang, *(g for g in run.gaps if g.reason not in (Reason.HANG, Reason.CRASH))]
+            status, failure = 1, hang.text
         crash = next((gap for gap in run.gaps if gap.reason is Reason.CRASH), None)
         run.status = status or int(crash is not None)
         run.failure = failure or (crash.text if crash else "")

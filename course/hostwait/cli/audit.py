@@ -70,6 +70,7 @@ def audit(
     What the program writes goes to a folder that the report names, and not to your files.
 
     A gate exits with 1 when it fails, and also when the waits are not all known.
+    With --hollow, --memory is a gate too.
     """
     from hostwait.audit import files, programs, sources
     from hostwait.audit.gates import Gates, read_baseline
@@ -86,9 +87,14 @@ def audit(
         raise UserError(f"--perfetto is for scripts. Perfetto opens {target} as it is.")
     if not program and (hollow or memory):
         raise UserError(f"{target} has run already. --hollow and --memory are for programs.")
+    if strict and hollow:
+        raise UserError(
+            "--strict needs findings, such as races, and --hollow cannot look for them. "
+            "Run --strict in a second audit, without --hollow and at a small size."
+        )
     settings = sources.choose(gpus, hollow, memory)
     known = read_baseline(baseline) if baseline else None
-    gates = Gates(max_waits, max_waits_per_step, known, strict)
+    gates = Gates(max_waits, max_waits_per_step, known, strict, must_fit=hollow and bool(memory))
     files.check_outputs(outputs, [target, *args, str(baseline or "")])
     warnings = [
         f"{option} went to the script. If it was meant for the audit, put it before {target}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hostwait.hollow.machine import Block, Launch, Listener, Stall, Stream, machine
+from hostwait.hollow.machine import Block, Call, Launch, Listener, Stall, Stream, machine
 from hostwait.hollow.runtime import Kind
 
 
@@ -50,7 +50,7 @@ class Counts(Listener):
     def freed(self, block: Block) -> None:
         self._bytes -= block.size
 
-    def read_placeholder(self, op: str) -> None:
+    def read_placeholder(self, call: Call | None) -> None:
         self.placeholder_reads += 1
 
     def stubbed(self, name: str) -> None:

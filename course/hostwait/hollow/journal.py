@@ -7,13 +7,15 @@ from functools import cache
 import torch
 
 from hostwait import rules
-from hostwait.hollow import causes, compiled, places
+from hostwait.hollow import causes, compiled, notes, places
+from hostwait.hollow.guesses import Guesses
 from hostwait.hollow.ledger import Ledger
-from hostwait.hollow.machine import Block, Launch, Listener, Stall, Stream, machine
+from hostwait.hollow.machine import Block, Call, Launch, Listener, Stall, Stream, machine
 from hostwait.hollow.runtime import Kind
 from hostwait.trace import GRAPH_REPLAY, Cause, Frame, Site, Trace, Unknown, costs, sites
 from hostwait.trace.log import Allocate, Entry, Follow, Free, Kernel, Log, Opening, Record, Sync
 from hostwait.trace.replay import Clock
+from hostwait.trace.verdict import Objection, Reason
 
 _TIMER = "cudaEventElapsedTime"
 _MAY_WAIT_INSIDE = ("cusolver", "cusparse")
@@ -24,6 +26,7 @@ class Journal(Listener):
         self.trace = trace
         self.ledger = Ledger()
         self.placeholder_reads: dict[tuple[Site, Frame | None], None] = {}
+        self.guesses = Guesses()
         self.one_off_waits = 0
         self.stubs: dict[str, Site] = {}
         self.foreign_kernels: dict[Site, None] = {}
@@ -115,9 +118,21 @@ class Journal(Listener):
         self.ledger.ran_out = True
         self.ledger.survey()
 
-    def read_placeholder(self, op: str) -> None:
+    def read_placeholder(self, call: Call | None) -> None:
         if not compiled.is_compiling(sites.frames()):
             self.placeholder_reads[places.with_origin()] = None
+            self.guesses.read(call)
+
+    def guessed_shape(self, is_worst_case: bool) -> None:
+        if not compiled.is_compiling(sites.frames()):
+            self.guesses.shape(is_worst_case)
+
+    def joined_job(self, size: int, running: list[int]) -> None:
+        if size > 1:
+            self.trace.notes.append(notes.ranks(size, running))
+
+    def hung(self, text: str) -> None:
+        self.trace.gaps.append(Objection(Reason.HANG, text))
 
     def spared(self) -> None:
         self.has_spared = True
@@ -125,7 +140,9 @@ class Journal(Listener):
     def stubbed(self, name: str) -> None:
         if not compiled.is_compiling(sites.frames()):
             self.stubs.setdefault(name, places.here()[0])
-            if name != _TIMER:
+            if name == _TIMER:
+                self.guesses.read(None)
+            else:
                 self._doubt(name)
 
     def kernel_failed(self, op: str, error: Exception) -> None:

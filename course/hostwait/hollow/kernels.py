@@ -7,7 +7,7 @@ it their waits. These wrappers sit below all that, where torch has already chose
 import threading
 import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache, partial, wraps
 from typing import Any
 
 import torch
@@ -56,6 +56,8 @@ def install() -> None:
 
     torch._ops._Ops.load_library = load_library  # type: ignore[method-assign]
     hide_from_compiler(machine.on_stall)
+    for kind in (torch.cuda.Event, torch.cuda.Stream):
+        _as_a_placeholder(kind, "query")  # Work is done the moment it is queued.
     _as_one_call(torch._tensor_str, "_str", "print")
     _as_one_call(torch._C, "_cuda_emptyCache", "empty_cache")
     _as_one_call(torch._C, "_accelerator_emptyCache", "empty_cache")
@@ -70,6 +72,18 @@ def _as_one_call(module: Any, function: str, name: str) -> None:
 
     hide_from_compiler(call)
     setattr(module, function, call)
+
+
+def _as_a_placeholder(owner: Any, method: str) -> None:
+    original = getattr(owner, method)
+
+    @wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        machine.tell("read_placeholder", None)
+        return original(*args, **kwargs)
+
+    hide_from_compiler(call)
+    setattr(owner, method, call)
 
 
 def wrap_new_kernels() -> None:
@@ -135,7 +149,7 @@ def _wrapper(op: Any, original: Kernel) -> Kernel:
         try:
             with DisableTorchFunction():
                 args = with_wrapped_numbers(args, places)
-                evaluation = Evaluation(operator, args, kwargs)
+                evaluation = call.evaluation = Evaluation(operator, args, kwargs, call)
                 call.is_true = evaluation.is_true
                 result = original(keys, *args, **kwargs)
                 if pending.value:
@@ -146,7 +160,7 @@ def _wrapper(op: Any, original: Kernel) -> Kernel:
             try:
                 drain()
             finally:
-                thread.call = outer
+                thread.call, call.evaluation = outer, None
                 if operator.counts:
                     machine.runtime.answer(0)
 

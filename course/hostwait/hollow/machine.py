@@ -21,7 +21,7 @@ _SCOPES: dict[int, str] = {Kind.STREAM_STALL: "stream", Kind.EVENT_STALL: "event
 class Block:
     """What the caching allocator handed out for one storage."""
 
-    __slots__ = ("device", "extent", "is_true", "number", "size", "twin")
+    __slots__ = ("constant", "device", "extent", "is_routed", "is_true", "number", "size", "twin")
 
     def __init__(self, size: int, device: int) -> None:
         self.number = next(_numbers)
@@ -30,16 +30,23 @@ class Block:
         self.twin: Any = None  # The host storage that has its values. Without one they are zeros.
         self.is_true = False  # Whether a GPU would have these values. If not they are placeholders.
         self.extent = 0  # How far placeholders have been written into it, in bytes.
+        self.constant: bool | None = None  # What all of it is known to hold, if it is a large mask.
+        self.is_routed = False  # Whether it follows from indices that take each choice in turn.
 
     def forget(self) -> None:
         """A kernel that we cannot follow has written to it."""
-        self.twin, self.is_true, self.extent = None, False, self.size
+        self.twin = None
+        self.distrust()
+
+    def distrust(self) -> None:
+        """Such a kernel may have written to it."""
+        self.is_true, self.extent, self.constant = False, self.size, None
 
 
 class Call:
     """One call of an operator's CUDA kernel, which may call others."""
 
-    __slots__ = ("duration", "has_stalled", "is_true", "name", "outer", "root")
+    __slots__ = ("duration", "evaluation", "has_stalled", "is_true", "name", "outer", "root")
 
     def __init__(self, name: str, outer: Call | None) -> None:
         self.name = name
@@ -47,6 +54,7 @@ class Call:
         self.root: Call | None = outer and (outer.root or outer)
         self.is_true = True  # Whether all that it reads is.
         self.has_stalled = False
+        self.evaluation: Any = None  # Of its values, if it is an operator's.
         self.duration = 0.0  # Simulated. The next launch takes it.
 
 
@@ -92,7 +100,10 @@ class Listener:
     def allocated(self, block: Block) -> None: ...
     def freed(self, block: Block) -> None: ...
     def reserved(self, device: int, change: int) -> None: ...
-    def read_placeholder(self, op: str) -> None: ...
+    def read_placeholder(self, call: Call | None) -> None: ...
+    def guessed_shape(self, is_worst_case: bool) -> None: ...
+    def joined_job(self, size: int, running: list[int]) -> None: ...
+    def hung(self, text: str) -> None: ...
     def ran_backward(self) -> None: ...
     def ran_out(self) -> None: ...
     def spared(self) -> None: ...
@@ -261,7 +272,10 @@ class Machine:
             listener.launched(launch)
         # An operator may read back its own scratch values, and still be given a true result.
         if kind == Kind.DOWNLOAD and not (call and (call.is_true or (call.root or call).is_true)):
-            self.tell("read_placeholder", op)
+            self.tell("read_placeholder", call)
+        if kind == Kind.KERNEL and call is None:
+            for block in self.blocks.values():
+                block.distrust()
 
     def _stall(
         self, kind: int, thread: Thread, name: str, stream: Stream, event: int, native: list[str]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 
 from hostwait.trace import Frame, Site
+from hostwait.trace.sites import is_library
+from hostwait.trace.verdict import ACCEPT
 
 _MOST_NAMED = 4
 
@@ -22,12 +24,36 @@ def line(site: Site | Frame) -> str:
     return f"{_short(site.file)}:{site.line}" if site.file else "an unknown line"
 
 
+def place(site: Site, inner: Frame | None) -> str:
+    return f"{line(site)} (in {line(inner)})" if inner else line(site)
+
+
 def placeholders(places: Iterable[tuple[Site, Frame | None]]) -> str:
-    lines = (f"{line(site)} (in {line(inner)})" if inner else line(site) for site, inner in places)
     return (
-        f"The host read placeholders at {_listed(lines)}. Large tensors and compiled "
-        "kernels have no values here, so from there on the program's path may differ on a GPU."
+        f"The host read placeholders at {_listed(place(*each) for each in places)}. Large "
+        "tensors and compiled kernels have no values here, so a GPU would give other numbers."
     )
+
+
+def chose(choice: str, site: Site, inner: Frame | None = None) -> str:
+    return (
+        f"A placeholder decides a {choice} at {place(site, inner)}, so the waits and the memory "
+        f"after it are unknown. {_way_out(site)}"
+    )
+
+
+def worst_case(site: Site, inner: Frame | None) -> str:
+    return (
+        f"A placeholder decides a shape at {place(site, inner)}, so the waits after it are "
+        f"unknown. The memory is that of the worst case, with every element kept. {_way_out(site)}"
+    )
+
+
+def _way_out(site: Site) -> str:
+    advice = "Audit a small size without --hollow, where values are real"
+    if site.file and not is_library(site.file):
+        return f"{advice}, or write `{ACCEPT}` on the line if the choice does not matter."
+    return f"{advice}."
 
 
 def one_off_waits(count: int) -> str:
@@ -45,7 +71,7 @@ def stubs(calls: dict[str, Site]) -> str:
 def foreign_kernels(sites: Iterable[Site]) -> str:
     return (
         f"Kernels were launched from outside torch's operators at {_listed(map(line, sites))}. "
-        "A small tensor that they change in place keeps its old values."
+        "They may write to any tensor, so all tensors that existed then count as placeholders."
     )
 
 
@@ -53,11 +79,16 @@ def failure(site: Site, message: str) -> str:
     return f"On a GPU, {line(site)} may end in a device-side assert. The CPU refused {message}"
 
 
-def one_rank(size: str) -> str:
-    return (
-        f"This is rank 0 of {size}, run alone. The other ranks are taken to hold what it holds, "
-        "and the time spent waiting for them is left out."
-    )
+def ranks(size: int, running: list[int]) -> str:
+    which = f"All {size} ranks ran, and their collectives were compared."
+    if len(running) == 1:
+        which = f"Only rank {running[0]} of {size} ran. The others are taken to do what it does."
+    elif len(running) < size:
+        which = (
+            f"Ranks {running[0]} and {running[-1]} of {size} ran, and their collectives were "
+            "compared. The others are taken to do what they do."
+        )
+    return f"{which} The time spent waiting for other ranks is left out."
 
 
 SPARED = (

@@ -46,6 +46,7 @@ class Operator:
         self._keeps_statistics = "training" in self.names and _STATISTICS[0] in self.names
         self.is_random = torch.Tag.nondeterministic_seeded in op.tags
         self.counts = self.name in _COUNTING
+        self.chooses_shape = torch.Tag.dynamic_output_shape in op.tags
         self._flops = _FLOPS.get(self.name)
 
     def duration(self, args: Args, sources: list[torch.Tensor], result: Any) -> float:

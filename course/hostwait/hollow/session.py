@@ -1,6 +1,7 @@
 """Records a block of code on the hollow runtime, as the simulator's `recording` does."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -12,10 +13,15 @@ from hostwait.hollow import notes
 from hostwait.hollow.machine import machine
 from hostwait.hollow.startup import is_started, start
 from hostwait.trace import Trace
+from hostwait.trace.verdict import Objection, Reason
 
 if TYPE_CHECKING:
     from hostwait.hollow.journal import Journal
 
+# The CPU also refuses some types that a GPU takes, and those are no fault of the program's.
+_ASSERTS_ON_A_GPU = re.compile(
+    r"out of (bounds|range)|probabilit|between 0 and 1|Class values|_assert"
+)
 _open: list[ExitStack] = []
 
 
@@ -50,14 +56,17 @@ def _install() -> None:
 
 
 def _conclude(journal: "Journal") -> None:
-    from hostwait.hollow.collectives import ALONE
-
     trace = journal.trace
     # Work on the host is not watched, so a run with none on the device is taken to have had some.
     trace.host_ops = 1
+    trace.seeks_findings = False
+    trace.gaps += journal.guesses.objections()
     trace.footprint = journal.ledger.footprint()
-    if ALONE in os.environ and trace.launches:
-        trace.notes.append(notes.one_rank(os.environ[ALONE]))
+    if trace.footprint:
+        reasons = {gap.reason for gap in trace.gaps}
+        trace.footprint = trace.footprint._replace(
+            is_known=Reason.PLACEHOLDER not in reasons, is_worst_case=Reason.WORST_CASE in reasons
+        )
     if journal.placeholder_reads:
         trace.notes.append(notes.placeholders(journal.placeholder_reads))
     if journal.has_spared:
@@ -68,7 +77,11 @@ def _conclude(journal: "Journal") -> None:
         trace.notes.append(notes.stubs(journal.stubs))
     if journal.foreign_kernels:
         trace.notes.append(notes.foreign_kernels(journal.foreign_kernels))
-    trace.notes += [notes.failure(*failure) for failure in journal.failures.items()]
+    for site, message in journal.failures.items():
+        if _ASSERTS_ON_A_GPU.search(message):
+            trace.gaps.append(Objection(Reason.DEVICE_ASSERT, notes.failure(site, message), site))
+        else:
+            trace.notes.append(notes.failure(site, message))
 
 
 def on_crash(report: Callable[[str, int], object]) -> None:

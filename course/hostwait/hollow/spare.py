@@ -19,6 +19,7 @@ _WRITERS = (
     *("copy_.default", "normal_.default", "uniform_.default", "fill_.Scalar", "zero_.default"),
     *("erfinv_.default", "clamp_.default", "mul_.Tensor", "add_.Tensor", "div_.Tensor"),
 )
+_READERS = ("mm", "addmm", "bmm", "index_select", "convolution")  # A forward pass has one.
 _EXACT = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
@@ -38,6 +39,8 @@ def install() -> None:
             for writer in _WRITERS:
                 packet, overload = writer.split(".")
                 override(getattr(getattr(torch.ops.aten, packet), overload), "CPU", _skipping)
+            for reader in _READERS:
+                override(getattr(torch.ops.aten, reader).default, "CPU", _noticing)
         if seen > BUDGET:
             twins.blank(parameter)
 
@@ -66,6 +69,18 @@ def _skipping(op: Any, original: Kernel) -> Kernel:
                 machine.runtime.clear(storage.data_ptr(), storage.nbytes())
         machine.tell("spared")
         return target
+
+    return kernel
+
+
+def _noticing(op: Any, original: Kernel) -> Kernel:
+    """What the host computes from weights that were skipped is a placeholder too."""
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            if any(map(_is_blank, twins.tensors_in(args))):
+                machine.tell("read_placeholder", None)
+            return original(keys, *args, **kwargs)
 
     return kernel
 

@@ -72,7 +72,8 @@ def start(devices: int = 1, memory: int | None = None) -> None:
     machine.runtime.devices.value = min(devices, MOST_DEVICES)
     machine.runtime.capacity.value = memory or DEFAULT_MEMORY
     if is_first:
-        from hostwait.hollow import collectives, compiled, kernels, places, spare
+        from hostwait.hollow import compiled, kernels, places, spare
+        from hostwait.hollow.ranks import collectives
 
         for part in (kernels, places, compiled, collectives, spare):
             part.install()

@@ -104,6 +104,7 @@ def _spread(operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor
         dim = -1 if dim is None else dim
         turns = torch.arange(indices.numel(), device=twins.HOST) % source.shape[dim]
         twins.write(indices, turns.view(indices.movedim(dim, -1).shape).movedim(-1, dim))
+        twins.mark_routed([indices])
 
 
 STAND_INS = {"all": _all_true, "topk": _spread, "sort": _spread}

@@ -59,6 +59,7 @@ def write(tensor: Tensor, values: Tensor | None, true: bool = False) -> None:
     block = block_of(tensor)
     if block is None:
         return
+    block.constant = None
     if not true:
         block.extent = max(block.extent, _reach(tensor))
     if block.size > _LARGEST_TWIN or (values is None and block.twin is None):
@@ -128,5 +129,17 @@ def spoil(tensor: Tensor, keep: bool = False) -> None:
         machine.capture.written.add(block)
     elif keep:
         block.is_true, block.extent = False, max(block.extent, _reach(tensor))
+        block.constant = None
     else:
         write(tensor, None)
+
+
+def is_routed(tensor: Tensor) -> bool:
+    block = block_of(tensor) if tensor.is_cuda and not tensor.is_floating_point() else None
+    return block is not None and block.is_routed
+
+
+def mark_routed(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.is_cuda and (block := block_of(tensor)):
+            block.is_routed = True

@@ -1,5 +1,6 @@
 """Works out on the CPU what a CUDA kernel would have written, if its tensors are small."""
 
+import cmath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hostwait.hollow import substitutes, twins
-from hostwait.hollow.machine import machine
+from hostwait.hollow import finite, substitutes, twins
+from hostwait.hollow.machine import Call, machine
 from hostwait.hollow.operators import Args, Kwargs, Operator
 
 _KEY = torch._C.DispatchKey
@@ -32,9 +33,13 @@ def plainly() -> Any:
 class Evaluation:
     """The values of one call: `__init__` runs before the CUDA kernel, and `finish` after it."""
 
-    __slots__ = ("before", "can_compute", "early", "is_true", "seed", "sources", "written")
+    __slots__ = (
+        *("before", "can_compute", "early", "is_true", "known"),
+        *("operator", "seed", "sources", "written"),
+    )
 
-    def __init__(self, operator: Operator, args: Args, kwargs: Kwargs) -> None:
+    def __init__(self, operator: Operator, args: Args, kwargs: Kwargs, call: Call) -> None:
+        self.operator = operator
         self.sources = sources = operator.sources(args, kwargs)
         names = operator.written(args, kwargs)
         self.written = written = operator.tensors(names, args, kwargs) if names else []
@@ -43,8 +48,12 @@ class Evaluation:
         self.before: dict[int, Tensor] = {}
         self.early: tuple[Any, list[Tensor]] | None = None
         self.seed = 0
+        self.known: bool | None = None
         if not self.can_compute:
             self.is_true = self.is_true and all(map(twins.is_small, sources))
+        if not self.is_true and not machine.capture:
+            self._use_what_is_known(args, call)
+        if not self.can_compute:
             return
         if operator.is_random:
             self.seed = _seed(operator, args, kwargs)
@@ -56,6 +65,33 @@ class Evaluation:
                     self.early = self._compute(operator, args, kwargs)
             if self.early:
                 machine.runtime.answer(len(twins.tensors_in([self.early[0]])[0]))
+
+    def _use_what_is_known(self, args: Args, call: Call) -> None:
+        operator = self.operator
+        if operator.name == finite.UNSCALE:
+            self.written = [tensor for tensor in self.written if tensor is not args[1]]
+            self.can_compute = False
+        elif operator.name == "_local_scalar_dense" and _is_in_a_count(call):
+            self.can_compute = False  # The runtime answers with the length that was chosen.
+        elif not operator.counts:
+            self.known = finite.known_answer(operator, args, self.sources)
+        elif (call.root or call).name != "print":
+            self._choose_length(args[0], call)
+
+    def _choose_length(self, source: Tensor, call: Call | None) -> None:
+        """Of a result whose length depends on a placeholder. The longest needs the most memory."""
+        if self.can_compute and twins.is_routed(source):
+            # To send every token to every expert would be a bound that no real job comes near.
+            machine.tell("guessed_shape", False)
+            return
+        self.can_compute = False
+        constant = finite.constant_of(source) if self.operator.name == "nonzero" else None
+        machine.runtime.answer(0 if constant is False else source.numel())
+        if constant is None:
+            machine.tell("guessed_shape", True)
+        while call := call and call.outer:  # On the CPU they would get another length.
+            if call.evaluation:
+                call.evaluation.can_compute = False
 
     def _fit(self, tensors: list[Tensor]) -> bool:
         for tensor in tensors:
@@ -71,6 +107,12 @@ class Evaluation:
 
     def finish(self, operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> Any:
         results = [result] if type(result) is Tensor else twins.tensors_in([result])
+        if self.known is not None:
+            with plainly():
+                finite.fill(result, self.known)
+            return result
+        if not self.is_true and any(map(twins.is_routed, self.sources)):
+            twins.mark_routed([*self.written, *results])
         computed = self.early
         if self.can_compute and not computed and self._fit(results):
             with plainly():
@@ -87,11 +129,13 @@ class Evaluation:
                 pairs.setdefault(id(tensor), (tensor, value))
             for tensor, value in pairs.values():
                 self._store(operator, tensor, value)
-        return answer if isinstance(result, int | float | complex) else result
+        if not isinstance(result, int | float | complex):
+            return result
+        return answer if self.is_true or cmath.isfinite(answer) else 0.0
 
     def _store(self, operator: Operator, tensor: Tensor, value: Tensor | None) -> None:
         if value is not None and value.shape != tensor.shape:
-            if torch.Tag.dynamic_output_shape in operator.op.tags:
+            if operator.chooses_shape:
                 tensor.resize_(value.shape)
                 machine.drain()
             else:
@@ -155,6 +199,11 @@ class Evaluation:
                         machine.tell("kernel_failed", operator.name, error)
                     break
         return None
+
+
+def _is_in_a_count(call: Call) -> bool:
+    outer = call.outer and call.outer.evaluation
+    return bool(outer and outer.operator.counts)
 
 
 def _on_host(tensor: Tensor) -> Tensor:

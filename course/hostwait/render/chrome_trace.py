@@ -64,6 +64,7 @@ class _Events:
             "findings": [(f.kind, f.site, f.why, f.instead) for f in trace.findings],
             "unknown": [(unknown.op, unknown.site) for unknown in trace.unknown],
             "notes": trace.notes,
+            "seeks_findings": trace.seeks_findings,
             "host_ops": trace.host_ops,
             "peak_bytes": list(trace.peak_bytes.items()),
             "failure": self.run.failure,

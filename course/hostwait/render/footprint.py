@@ -28,6 +28,14 @@ def size(count: int) -> str:
 
 
 def headline(footprint: Footprint) -> str:
+    if not footprint.is_known:
+        return f"{_peak(footprint)} A placeholder chose the path, so the peak on a GPU is unknown."
+    if footprint.is_worst_case:
+        return f"{_peak(footprint)} This is the worst case, in which masks keep every element."
+    return _peak(footprint)
+
+
+def _peak(footprint: Footprint) -> str:
     allocated, reserved = size(footprint.allocated), size(footprint.reserved)
     device = f"the {size(footprint.capacity)} of cuda:{footprint.device}"
     if footprint.ran_out:
@@ -57,6 +65,8 @@ def as_json(footprint: Footprint | None) -> dict[str, Any] | None:
         "allocated_bytes": footprint.allocated,
         "reserved_bytes": footprint.reserved,
         "ran_out": footprint.ran_out,
+        "known": footprint.is_known,
+        "worst_case": footprint.is_worst_case,
         "parts": footprint.parts,
         "holders": [
             {

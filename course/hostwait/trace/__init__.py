@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, overload
 if TYPE_CHECKING:
     from hostwait.trace.footprint import Footprint
     from hostwait.trace.log import Log
+    from hostwait.trace.verdict import Objection
 
 
 class _Kind(StrEnum):
@@ -299,6 +300,8 @@ class Trace:
     waits: Waits = field(default_factory=Waits)
     findings: list[Finding] = field(default_factory=list)
     unknown: list[Unknown] = field(default_factory=list)
+    gaps: list[Objection] = field(default_factory=list)  # Why a GPU may do something else.
+    seeks_findings: bool = True  # False if its source cannot look for them.
     host_work: list[HostWork] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Such as "torch.compile ran eagerly".
     backlog: list[Launch] = field(default_factory=list)  # Queued before `start`, ended after it.

@@ -32,3 +32,5 @@ class Footprint(NamedTuple):
     parts: dict[Part, int]
     holders: tuple[Holder, ...]  # The largest first.
     ran_out: bool
+    is_known: bool = True  # False if a placeholder chose a branch, or a shape with no worst case.
+    is_worst_case: bool = False  # Whether a mask of placeholders was taken to keep everything.

@@ -29,6 +29,10 @@ class Reason(StrEnum):
     UNAUDITED = "unaudited"
     NO_STEPS = "no-steps"
     FINDING = "finding"
+    PLACEHOLDER = "placeholder"  # One chose a branch or a shape: waits and memory are unknown.
+    WORST_CASE = "worst-case-shape"  # The same, but the memory is an upper bound.
+    HANG = "hang"
+    DEVICE_ASSERT = "device-side-assert"
 
 
 class Objection(NamedTuple):
@@ -73,12 +77,12 @@ def judge(
         text = f"The host waited {times}. The limit is {limit}."
         objections.append(Objection(Reason.TOO_MANY, text))
     for unknown in (unknown for trace in traces for unknown in trace.unknown):
-        if not (accept and _accepts(unknown.site.source)):
+        if not (accept and accepts(unknown.site.source)):
             text = f"It is unknown whether {unknown.op} waits{_at(unknown.site)}."
             objections.append(Objection(Reason.UNKNOWN, text, unknown.site, unknown.op))
     if stayed_on_host(traces):
         objections.append(STAYED_ON_HOST)
-    objections += gaps
+    objections += (*(gap for trace in traces for gap in trace.gaps), *gaps)
     for finding in (finding for trace in traces if strict for finding in trace.findings):
         text = f"Found {finding.kind}{_at(finding.site)}."
         objections.append(Objection(Reason.FINDING, text, finding.site))
@@ -99,11 +103,11 @@ def stayed_on_host(traces: Sequence[Trace]) -> bool:
 
 
 def is_accepted(cause: Cause) -> bool:
-    return _accepts(cause.site.source) or any(_accepts(frame.source) for frame in cause.path)
+    return accepts(cause.site.source) or any(accepts(frame.source) for frame in cause.path)
 
 
 @lru_cache(maxsize=4096)
-def _accepts(statement: str) -> bool:
+def accepts(statement: str) -> bool:
     if _ACCEPT.search(statement):
         with suppress(tokenize.TokenError, SyntaxError):  # A quotation may end inside a bracket.
             for token in tokenize.generate_tokens(io.StringIO(statement).readline):

@@ -1,0 +1,1 @@
+"""Runs the ranks of a distributed job side by side, and compares their collective calls."""
