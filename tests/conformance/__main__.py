@@ -31,7 +31,7 @@ def main() -> int:
     suites = _chosen(parser, options.suites)
     if lack := hollow.missing():
         sys.exit(lack)
-    hollow.start()  # Before anything imports torch.
+    hollow.start(devices=2)  # As many as the simulator has, and before anything imports torch.
     from conformance.judge import judge
 
     results = [judge(suite, options.k, options.resume, options.v) for suite in suites]

@@ -28,7 +28,8 @@ class Claim:
     """`setup` runs unobserved, and then `statement`, with torch, nn, F and device in scope.
 
     A figure left as None is not claimed. One given as `...` is whatever the CUDA build says. The
-    two sides must always agree on whether the statement waits, and on whether it raises.
+    two sides must always agree on whether the statement waits, on whether it raises, and on the
+    variable `answer` if it sets one.
     """
 
     name: str
@@ -63,7 +64,9 @@ class Claim:
         # memory, once collected, costs the CUDA build a wait in the next `empty_cache()`.
         if self.peak is not None or side is CUDA_BUILD:
             gc.collect()
-        return side.observe(lambda: exec(statement, scope))[0]
+        outcome = side.observe(lambda: exec(statement, scope))[0]
+        outcome.answer = repr(scope["answer"]) if "answer" in scope else ""
+        return outcome
 
     def faults(self, found: Outcome) -> list[str]:
         """Where the claim is not what was found."""
@@ -102,11 +105,13 @@ def _fits(figure: str, found: int, expected: int) -> bool:
 
 
 def differences(simulated: Outcome, verdict: Outcome) -> list[str]:
-    """Where the simulator is not the CUDA build, in whether a call raises and whether it waits."""
+    """Where the two sides differ: in whether a call raises or waits, or its answer."""
     if simulated.error or verdict.error:
         if simulated.error and verdict.error:
             return []
         return [f"raises {simulated.error or 'nothing'}, not {verdict.error or 'nothing'}"]
+    if simulated.answer != verdict.answer:
+        return [f"answers {simulated.answer}, not {verdict.answer}"]
     if simulated.unknown and not simulated.waits:
         return [f"waits is unknown, not {verdict.waits}"]
     if bool(simulated.waits) != bool(verdict.waits):

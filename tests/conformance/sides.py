@@ -18,6 +18,7 @@ class Outcome:
     peak: int = 0  # Bytes allocated on the device, above the level at the start.
     error: str = ""  # "RuntimeError: ..."
     unknown: bool = False  # The simulator does not know whether it waits.
+    answer: str = ""  # The repr of what a claim's statement left in the variable `answer`.
 
 
 class Side(NamedTuple):

@@ -31,6 +31,7 @@ def test_a_claim_holds_on_both_sides(suite, claim):
         ({}, Outcome(waits=1, launches=9, peak=1), True),
         ({}, Outcome(), False),
         ({}, Outcome(waits=1, error="RuntimeError: no"), False),
+        ({}, Outcome(waits=2, answer="3"), False),
         ({"waits": ...}, Outcome(waits=1), False),
         ({"launches": ...}, Outcome(waits=2, launches=4), True),
         ({"launches": ...}, Outcome(waits=2, launches=5), False),

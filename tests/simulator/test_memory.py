@@ -9,7 +9,8 @@ import torch
 import hostwait
 from hostwait import simulator
 from hostwait.render.memory import MemoryPicture
-from hostwait.simulator.memory import MIB, Memory
+from hostwait.simulator.memory import Memory
+from hostwait.simulator.memory_stats import MIB
 from hostwait.trace import Site
 from hostwait.trace.log import Allocate, Free, Log, Work
 from hostwait.trace.memory import usage

@@ -1,8 +1,6 @@
 """What torch.cuda and torch.accelerator answer while the simulator is on."""
 
-import zlib
 from collections.abc import Callable
-from functools import reduce
 from types import SimpleNamespace
 from typing import Any, NoReturn
 from uuid import UUID
@@ -10,7 +8,7 @@ from uuid import UUID
 import torch
 
 from hostwait.rules import general
-from hostwait.simulator import graphs, legacy, streams
+from hostwait.simulator import generators, graphs, legacy, streams
 from hostwait.simulator.machine import DEVICE_COUNT, machine
 from hostwait.simulator.memory import Memory
 from hostwait.simulator.naming import chosen_index, unsupported
@@ -32,7 +30,6 @@ _HARDWARE = {
     "memory_bus_width": 4096,
     **dict.fromkeys(["is_integrated", "is_multi_gpu_board", "pci_device_id", "pci_domain_id"], 0),
 }
-_GPU_RNG_BYTES = 16  # A seed and an offset.
 
 
 def _memory(device: Any) -> Memory:
@@ -50,6 +47,7 @@ def _peak(device: Any = None) -> int:
 def _reset_peak(device: Any = None) -> None:
     memory = _memory(device)
     memory.peak, memory.peak_reserved = memory.allocated, memory.reserved
+    memory.stats.reset_peaks()
 
 
 def _free_and_total(device: Any = None) -> tuple[int, int]:
@@ -57,19 +55,8 @@ def _free_and_total(device: Any = None) -> tuple[int, int]:
     return max(0, memory.size - memory.reserved), memory.size
 
 
-def _memory_stats(device: Any = None) -> dict[str, int]:
-    memory = _memory(device)
-    held, reserved = (memory.allocated, memory.peak), (memory.reserved, memory.peak_reserved)
-    return {"num_alloc_retries": memory.retries, "num_ooms": memory.failures} | {
-        f"{pool}_bytes.all.{figure}": size
-        for pool, sizes in (("allocated", held), ("active", held), ("reserved", reserved))
-        for figure, size in zip(("current", "peak"), sizes, strict=True)
-    }
-
-
 def _reset_counts(device: Any = None) -> None:
-    memory = _memory(device)
-    memory.retries = memory.failures = 0
+    _memory(device).stats.reset_totals()
 
 
 def _empty_cache() -> None:
@@ -80,8 +67,20 @@ def _empty_cache() -> None:
         memory.release()
 
 
+def _existing(device: Any) -> int:
+    index = device if type(device) is int else chosen_index(device)
+    if not 0 <= index < DEVICE_COUNT:
+        raise AssertionError("Invalid device id")
+    return index
+
+
+def _capability(device: Any = None) -> tuple[int, int]:
+    _existing(device)
+    return _CAPABILITY
+
+
 def _properties(device: Any = None) -> SimpleNamespace:
-    index = chosen_index(device)
+    index = _existing(device)
     return SimpleNamespace(
         name=_NAME,
         gcnArchName=_NAME,
@@ -102,28 +101,24 @@ def _set_fraction(fraction: float, device: Any = None) -> None:
     _memory(device).fraction = fraction
 
 
-def _nested_memory_stats(device: Any = None) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in _memory_stats(device).items():
-        *branches, leaf = key.split(".")
-        reduce(lambda tree, branch: tree.setdefault(branch, {}), branches, nested)[leaf] = value
-    return nested
-
-
-def _set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
-    if new_state.numel() == _GPU_RNG_BYTES:  # From a checkpoint that was saved on a real GPU.
-        _seed(zlib.crc32(bytes(new_state.tolist())))
-    else:
-        torch.set_rng_state(new_state)
-
-
 def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _seed(seed: int) -> None:
-    # Host and device draw from one generator, so that a run gives the values of a CPU run.
-    torch.default_generator.manual_seed(int(seed))
+def _can_access_peer(device: Any, peer_device: Any) -> bool:
+    return _existing(device) != _existing(peer_device)
+
+
+def _generator(device: Any = None) -> generators.DeviceGenerator:
+    return generators.DEFAULTS[chosen_index(device)]
+
+
+def _seed_at_random() -> None:
+    _generator().seed()
+
+
+def _set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
+    _generator(device).set_state(new_state)
 
 
 def _set_sync_debug_mode(debug_mode: int | str) -> None:
@@ -142,10 +137,6 @@ def _refuse(what: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def _summary(device: Any = None, abbreviated: bool = False) -> str:
-    return f"{_NAME}: {_allocated(device):,} bytes allocated, {_peak(device):,} at the peak"
-
-
 _SHARED: dict[str, Any] = {
     "is_available": lambda: True,
     "device_count": lambda: machine.devices_listed,
@@ -159,12 +150,12 @@ MEMORY: dict[str, Any] = {
     "max_memory_allocated": _peak,
     "memory_reserved": lambda device=None: _memory(device).reserved,
     "max_memory_reserved": lambda device=None: _memory(device).peak_reserved,
-    "memory_stats": _memory_stats,
-    "memory_stats_as_nested_dict": _nested_memory_stats,
+    "memory_stats": torch.cuda.memory_stats,  # It flattens the next one, and the summary prints it.
+    "memory_stats_as_nested_dict": lambda device=None: _memory(device).nested_stats(),
     "get_allocator_backend": lambda: "native",
     "set_per_process_memory_fraction": _set_fraction,
     "get_per_process_memory_fraction": lambda device=None: _memory(device).fraction,
-    "memory_summary": _summary,
+    "memory_summary": torch.cuda.memory_summary,
     "mem_get_info": _free_and_total,
     "get_memory_info": _free_and_total,
     "reset_peak_memory_stats": _reset_peak,
@@ -172,13 +163,13 @@ MEMORY: dict[str, Any] = {
     "reset_accumulated_memory_stats": _reset_counts,
 }
 RANDOM: dict[str, Any] = {
-    "manual_seed": _seed,
-    "manual_seed_all": _seed,
-    "seed": _nothing,
-    "seed_all": _nothing,
-    "initial_seed": torch.initial_seed,
-    "get_rng_state": lambda device="cuda": torch.get_rng_state(),
-    "get_rng_state_all": lambda: [torch.get_rng_state()] * DEVICE_COUNT,
+    "manual_seed": generators.manual_seed,
+    "manual_seed_all": generators.manual_seed,
+    "seed": _seed_at_random,
+    "seed_all": _seed_at_random,
+    "initial_seed": lambda: _generator().initial_seed(),
+    "get_rng_state": lambda device="cuda": _generator(device).get_state(),
+    "get_rng_state_all": lambda: [_generator().get_state() for _ in range(machine.devices_listed)],
     "set_rng_state": _set_rng_state,
     "set_rng_state_all": lambda new_states: _set_rng_state(next(iter(new_states))),
 }
@@ -196,11 +187,11 @@ CUDA: dict[str, Any] = {
     "current_device": lambda: machine.selected.device,
     "set_device": streams.set_device,
     "get_device_name": lambda device=None: _properties(device).name,
-    "get_device_capability": lambda device=None: _CAPABILITY,
+    "get_device_capability": _capability,
     "get_device_properties": _properties,
     "get_arch_list": lambda: ["sm_{}{}".format(*_CAPABILITY)],
-    "can_device_access_peer": lambda one, other: chosen_index(one) != chosen_index(other),
-    "default_generators": (torch.default_generator,) * DEVICE_COUNT,
+    "can_device_access_peer": _can_access_peer,
+    "default_generators": generators.DEFAULTS,
     "set_sync_debug_mode": _set_sync_debug_mode,
     "get_sync_debug_mode": lambda: machine.sync_debug_mode,
     "CUDAGraph": graphs.CUDAGraph,
@@ -228,4 +219,5 @@ ACCELERATOR: dict[str, Any] = {
     "set_device_index": streams.set_device,
     "set_device_idx": streams.set_device,
     "device_index": streams.DeviceGuard,
+    "empty_host_cache": _nothing,
 }

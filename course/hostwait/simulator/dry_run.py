@@ -7,19 +7,20 @@ operator runs on dummy tensors. It still raises for a wrong shape or dtype, as o
 from collections.abc import Collection
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from hostwait.simulator import generators
 from hostwait.simulator.operators import Operator
 from hostwait.simulator.private import tree_map_only
 
 
 def dry_run(operator: Operator, payloads: Collection[int], /, *args: Any, **kwargs: Any) -> Any:
     """Calls the operator with dummies in place of the tensors whose ids are in `payloads`."""
-    kwargs.pop("generator", None)
+    if "generator" in kwargs:
+        kwargs["generator"] = None
     if operator.name == "repeat_interleave" and kwargs.get("output_size") is not None:
         return args[0].new_zeros(kwargs["output_size"])  # No dummy counts add up to this size.
-    with torch.random.fork_rng(devices=[]):
+    with generators.unchanged():
         try:
             return _call(operator, payloads, 0, args, kwargs)  # Zero is a valid index.
         except (RuntimeError, IndexError) as error:

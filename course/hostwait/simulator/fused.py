@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hostwait.simulator import autocast, private
+from hostwait.simulator import autocast, generators, private
 from hostwait.simulator.attention import is_fusable
 from hostwait.simulator.capture import also_on_replay, is_captured
 from hostwait.simulator.findings import data
@@ -39,7 +39,7 @@ class FusedKernel(torch.autograd.Function):
                 for tensor, need in zip(tensors, needed, strict=True)
             ]
             # A capture draws no random numbers for dropout.
-            with torch.random.fork_rng([]) if is_captured(tensors[0]._index) else nullcontext():
+            with generators.unchanged() if is_captured(tensors[0]._index) else nullcontext():
                 ctx.outputs = run(*ctx.inputs)
             results = tuple(wrap(output.detach(), tensors[0]._index) for output in ctx.outputs)
             _launch(name, flops, tensors, results)
@@ -112,7 +112,7 @@ def _run_whole(func: Any, flops: int, args: Any, kwargs: Any) -> tuple[Tensor, .
     def run(*payloads: Tensor) -> tuple[Tensor, ...]:
         swapped = dict(zip(places, payloads, strict=True))
         args, kwargs = tree_unflatten([swapped.get(*pair) for pair in enumerate(leaves)], layout)
-        result = func(*args, **kwargs)
+        result = generators.drawing(func, *args, **kwargs)
         return result if isinstance(result, tuple) else (result,)
 
     return FusedKernel.apply(func.__name__, flops, run, *(leaves[place] for place in places))

@@ -13,7 +13,8 @@ from hostwait.simulator import streams
 from hostwait.simulator.capture import Capture
 from hostwait.simulator.journal import lacking
 from hostwait.simulator.machine import machine, numbers
-from hostwait.simulator.memory import SMALL, Pool
+from hostwait.simulator.memory import Pool
+from hostwait.simulator.memory_stats import SMALL
 from hostwait.simulator.naming import unsupported
 from hostwait.trace import GRAPH_REPLAY, FindingKind, Site, hazards, sites
 from hostwait.trace.log import Allocate
@@ -109,6 +110,9 @@ class CUDAGraph:
 
     def instantiate(self) -> None:
         self._captured("instantiate")
+
+    def register_generator_state(self, generator: Any) -> None:
+        """Every generator works in a replay here, whether or not it is registered."""
 
     def pool(self) -> tuple[int, int]:
         self._captured("pool()")

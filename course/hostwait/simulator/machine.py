@@ -18,7 +18,8 @@ from typing import Any
 from hostwait.rules.allocator import CACHE_FULL
 from hostwait.rules.rule import Rule
 from hostwait.simulator.journal import Journal, lacking
-from hostwait.simulator.memory import SMALL, Block, Memory
+from hostwait.simulator.memory import Block, Memory
+from hostwait.simulator.memory_stats import BLOCK, SMALL
 from hostwait.trace import (
     Cause,
     Finding,
@@ -45,7 +46,7 @@ from hostwait.trace.regions import Region
 
 DEVICE_COUNT = 2
 STREAM_POOL = 32  # torch hands out this many streams on a device, and then the same ones again.
-_BLOCK_BYTES = 512  # CUDA's caching allocator rounds every request up to a multiple of this.
+_MOST_UNCOUNTED = 4096  # Allocations and frees that `memory_stats` has yet to count.
 _PASSING_EVENT = 0  # For an event that is followed as soon as it is recorded.
 _NOWHERE = Site()
 
@@ -57,11 +58,11 @@ _entry: Any = tuple.__new__  # A named tuple's own constructor takes three times
 class Allocation:
     """One storage's share of a device's memory. A tensor and its views hold the same one."""
 
-    __slots__ = ("__weakref__", "block", "hidden_write", "large", "memory", "pool", "size")
+    __slots__ = ("__weakref__", "asked", "block", "hidden_write", "large", "memory", "pool", "size")
 
     def __init__(self, memory: Memory, size: int, site: Site | None = None) -> None:
-        self.memory = memory
-        self.size = size = size + -size % _BLOCK_BYTES
+        self.memory, self.asked = memory, size
+        self.size = size = size + -size % BLOCK
         stream = machine.selected.queues[memory.device]
         capture = machine.capture
         self.pool = pool = memory.pool if capture is None else capture.pool_for(stream, memory)
@@ -77,6 +78,9 @@ class Allocation:
         memory.allocated = allocated = memory.allocated + size
         if allocated > memory.peak:
             memory.peak = allocated
+        memory.stats.pending.append(self.asked)
+        if len(memory.stats.pending) > _MOST_UNCOUNTED:
+            memory.stats.catch_up()
         entry = _entry(Allocate, (block, size, stream, site or sites.here()))
         machine.pending.append(entry)
         if pool.history is not None:
@@ -91,6 +95,7 @@ class Allocation:
         # As on CUDA, both blocks exist for a moment. The old one leaves with `other`.
         other = Allocation(self.memory, size)
         self.size, other.size = other.size, self.size
+        self.asked, other.asked = other.asked, self.asked
         self.block, other.block = other.block, self.block
         self.large, other.large = other.large, self.large
         self.pool, other.pool = other.pool, self.pool
@@ -101,6 +106,7 @@ class Allocation:
         except AttributeError:  # The device had no room for it.
             return
         memory.allocated -= self.size
+        memory.stats.pending.append(-self.asked)
         if large is None:
             self.pool.small_room += self.size
         else:
@@ -140,6 +146,7 @@ class Machine(Journal):
         self.host_thread = threading.get_ident()
         self.guarded: tuple[int, set[Stream]] | None = None  # See `free`.
         self.sync_debug_mode = 0
+        self.random_state: Any = None  # The device's, if it does not share the host's generator.
         self.capture: Any = None  # The CUDA graph's Capture, while one is under way.
         # Blocks that a graph's replay has overwritten, each with what to do if it is read.
         self.overwritten: dict[int, Callable[[Site], None]] = {}

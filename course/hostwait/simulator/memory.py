@@ -9,12 +9,12 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from hostwait.simulator.memory_stats import MIB, SMALL, MemoryStats
 from hostwait.trace.log import Allocate, Free, Stream
 
-MIB = 2**20
 DEFAULT_SIZE = 16 * 2**30
-SMALL = MIB
 _PAGE = 2 * MIB  # Every segment is a multiple of this.
 _SHARED_SEGMENT = 20 * MIB  # For a block below half of it.
 
@@ -55,7 +55,7 @@ class Memory:
         self.fraction = 1.0  # The share of the device that the process has limited itself to.
         self.allocated = self.peak = 0
         self.reserved = self.peak_reserved = 0
-        self.retries = self.failures = 0
+        self.stats = MemoryStats()
         self.pool = Pool()
         self.private_pools: dict[tuple[int, int], Pool] = {}  # By handle.
         self._free_cache = free_cache  # Called with the device, before it gives up.
@@ -92,7 +92,17 @@ class Memory:
                 small = pool.small_room - pool.small_room % _PAGE
                 pool.small_room -= small
                 self.reserved -= small + sum(segment[0].size for segment in idle)
+                self.stats.add_segments([-_PAGE] * (small // _PAGE), is_small=True)
+                self.stats.add_segments([-segment[0].size for segment in idle], is_small=False)
         return before - self.reserved
+
+    def nested_stats(self) -> dict[str, Any]:
+        pools = self.pool, *self.private_pools.values()
+        self.stats.set_inactive(
+            [room for pool in pools if (room := pool.small_room % _PAGE)],
+            [block.size for pool in pools for whole, block in pool.free_blocks() if len(whole) > 1],
+        )
+        return self.stats.nested()
 
     def refuse_if_hopeless(self, size: int) -> None:
         """For a request that the host should not even try to compute."""
@@ -102,15 +112,17 @@ class Memory:
     def _reserve(self, size: int) -> None:
         limit = self.size * self.fraction
         if self.reserved + size > limit:
-            self.retries += 1
+            self.stats.events["alloc_retries"] += 1
+            self.stats.events["sync_all_streams"] += 1
             self._free_cache(self.device)
             if self.reserved + size > limit:
                 raise self._full(size)
         self.reserved += size
+        self.stats.add_segments([size], is_small=size == _PAGE)
         self.peak_reserved = max(self.peak_reserved, self.reserved)
 
     def _full(self, size: int) -> Exception:
-        self.failures += 1
+        self.stats.events["ooms"] += 1
         allowed = f"{_spelt(self.size * self.fraction)} allowed; " if self.fraction < 1 else ""
         return self.error(
             f"CUDA out of memory. Tried to allocate {_spelt(size)}. GPU {self.device} has a total "

@@ -49,7 +49,10 @@ class CudaMode(TorchFunctionMode):
                 return result
         before = machine.requests
         handler = HANDLERS.get(func)
+        generator = kwargs.get("generator") if kwargs else None
         if kwargs:
+            if type(generator) is generators.DefaultGenerator:
+                kwargs = {**kwargs, "generator": None}
             if kwargs.get("device") is not None:
                 kwargs = {**kwargs, "device": to_carrier(kwargs["device"])}
             if kwargs.get("pin_memory"):
@@ -65,8 +68,8 @@ class CudaMode(TorchFunctionMode):
         except (RuntimeError, TypeError) as error:
             _hide_carrier(error)
             raise
-        if kwargs and kwargs.get("generator") is not None and isinstance(result, Tensor):
-            generators.check(kwargs["generator"], result.device.type)
+        if generator is not None and isinstance(result, Tensor):
+            generators.check(generator, result.device.type)
         if type(result) is Tensor and machine.requests == before:
             _charge_host(func, args, result)
         elif func in _READS and type(args[0]) is not DeviceTensor:

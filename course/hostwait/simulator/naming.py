@@ -15,6 +15,15 @@ SHOWN = [torch.device("cuda", index) for index in range(DEVICE_COUNT)]
 CARRIERS = [torch.device("lazy", index) for index in range(DEVICE_COUNT)]
 
 
+class StandIn(type):
+    """For a class that replaces one of torch's, and makes an object of any class in its `kinds`."""
+
+    kinds: tuple[type, ...]
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.kinds)
+
+
 def index_of(device: Any) -> int | None:
     """Which simulated device this names, or None if it names something else."""
     if isinstance(device, str):
@@ -30,7 +39,7 @@ def index_of(device: Any) -> int | None:
     if type(device) is not int:
         return None
     if not 0 <= device < DEVICE_COUNT:
-        raise RuntimeError(
+        raise torch.AcceleratorError(
             f"CUDA error: invalid device ordinal\nThere is no cuda:{device}. "
             f"The simulated machine has cuda:0 to cuda:{DEVICE_COUNT - 1}."
         )
@@ -39,7 +48,8 @@ def index_of(device: Any) -> int | None:
 
 def chosen_index(device: Any = None) -> int:
     """The device that an argument of a torch.cuda function means."""
-    index = machine.selected.device if device is None else index_of(device)
+    is_current = device is None or (type(device) is int and device < 0)
+    index = machine.selected.device if is_current else index_of(device)
     if index is None:
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return index

@@ -1,14 +1,14 @@
 """What the simulator needs to know about an ATen operator, worked out once from its schema."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from math import inf
 from typing import Any
 
 import torch
 
 from hostwait import rules
-from hostwait.simulator import kernels, private, refusals
+from hostwait.simulator import generators, kernels, private, refusals
 from hostwait.simulator.private import OpOverload
 from hostwait.trace import costs
 
@@ -125,6 +125,8 @@ class Operator:
         self.op = op
         self.name = name = op.overloadpacket.__name__
         self.call = _AS_ON_THE_CPU.get(name, op._op)
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            self.call = partial(generators.drawing, self.call)
         self.parameters = [argument.name for argument in schema.arguments]
         self.defaults = {argument.name: argument.default_value for argument in schema.arguments}
         self.written = [

@@ -114,7 +114,7 @@ def applied() -> Iterator[None]:
         at_top_level = {
             "Event": streams.AnyEvent,
             "Generator": generators.Generator,
-            "Stream": streams.Stream,
+            "Stream": streams.AnyStream,
             "compile": partial(replacements.call_without, compiler.compile, undo, torch.compile),
             "cond": compiler.cond,
             "get_device_module": lambda device=None: _get_device_module(device or "cuda"),

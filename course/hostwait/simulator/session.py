@@ -68,7 +68,7 @@ def _leave(thread: int) -> None:
                 machine.host_thread = _threads[0]
             return
         machine.on, machine.capture = False, None
-        machine.sync_debug_mode = 0
+        machine.sync_debug_mode, machine.random_state = 0, None
         machine.settle()
         _running.close()
 
@@ -102,8 +102,9 @@ def fresh() -> Iterator[None]:
         selected = vars(machine.selected)  # This thread's own.
         undo.callback(selected.update, dict(selected))
         undo.callback(setattr, machine, "sync_debug_mode", machine.sync_debug_mode)
+        undo.callback(setattr, machine, "random_state", machine.random_state)
         selected.update(vars(Selection()))
-        machine.sync_debug_mode = 0
+        machine.sync_debug_mode, machine.random_state = 0, None
         for memory in machine.memory:
             undo.callback(setattr, memory, "fraction", memory.fraction)
             memory.fraction = 1.0

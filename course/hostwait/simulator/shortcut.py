@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.utils.data import get_worker_info
 
-from hostwait.simulator import operators
+from hostwait.simulator import generators, operators
 from hostwait.simulator.findings import watch
 from hostwait.simulator.machine import machine
 from hostwait.simulator.naming import HOST, index_of
@@ -111,7 +111,7 @@ def make(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return None
     if not all(type(length) is int for length in size) or not 0 < prod(size) < _MOST_ELEMENTS:
         return None
-    value, site = func(*args, device=HOST), sites.here(sys._getframe(2))
+    value, site = generators.drawing(func, *args, device=HOST), sites.here(sys._getframe(2))
     result, cost = wrap(value, index, None, site), costs.kernel_time(value.nbytes)
     machine.launch(func.__name__, index, cost, False, (), regions((result,)), site)
     return result

@@ -9,22 +9,33 @@ import torch
 from hostwait.rules import general
 from hostwait.simulator import backward
 from hostwait.simulator.machine import machine, numbers
-from hostwait.simulator.naming import SHOWN, chosen_index, unsupported
+from hostwait.simulator.naming import SHOWN, StandIn, chosen_index, index_of, unsupported
 from hostwait.trace import costs, log
+
+_HostStream, _HostEvent = torch.Stream, torch.Event
+_LEAST_PRIORITY, _GREATEST_PRIORITY = 0, -3
 
 
 class Stream:
     """A queue of work. Work on different streams may overlap."""
 
+    device_type = 1  # CUDA's number among torch's device types.
+
     def __init__(
-        self, device: Any = None, priority: int = 0, *, queue: log.Stream | None = None
+        self, device: Any = None, priority: int = 0, *, queue: log.Stream | None = None, **ids: int
     ) -> None:
+        if ids:  # Another object for a stream that exists.
+            queue = ids["device_index"], ids["stream_id"]
         self._queue = queue or machine.new_stream(chosen_index(device))
         self._contexts: list[StreamContext] = []
         self.device_index = self._queue[0]
         self.device = SHOWN[self.device_index]
-        self.stream_id = self.cuda_stream = self._queue[1]
-        self.priority = priority
+        self.stream_id = self.cuda_stream = self.native_handle = self._queue[1]
+        self.priority = max(_GREATEST_PRIORITY, min(priority, _LEAST_PRIORITY))
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return _LEAST_PRIORITY, _GREATEST_PRIORITY
 
     def synchronize(self) -> None:
         machine.wait(general.SYNCHRONIZE_STREAM, "Stream.synchronize", stream=self._queue)
@@ -34,7 +45,7 @@ class Stream:
 
     def wait_event(self, event: Event) -> None:
         machine.spend(costs.POLL)
-        if event.device is not None:
+        if event.cuda_event:
             event._refuse_external(self)
             machine.follow_event(self._queue, event._number)
 
@@ -83,6 +94,7 @@ class Event:
         self._number = next(numbers)
         self._done_at = 0.0
         self.device: Any = None
+        self.cuda_event = 0  # Its handle, once it has been recorded.
 
     def __del__(self) -> None:
         if machine is not None and hasattr(self, "_number"):
@@ -90,7 +102,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         stream = stream or current_stream()
-        if self.device not in (None, stream.device):
+        if self.cuda_event and self.device != stream.device:
             raise RuntimeError(
                 f"Event device {self.device.index} does not match recording stream's device "
                 f"{stream.device_index}."
@@ -100,18 +112,18 @@ class Event:
         machine.record(self._number, stream._queue)
         self._is_captured = stream.is_capturing()
         self._done_at = machine.clock.events.get(self._number, 0.0)
-        self.device = stream.device
+        self.device, self.cuda_event = stream.device, self._number
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or current_stream()).wait_event(self)
 
     def query(self) -> bool:
         self._refuse_captured()
-        return self.device is None or machine.poll(event=self._number)
+        return not self.cuda_event or machine.poll(event=self._number)
 
     def synchronize(self) -> None:
         self._refuse_captured()
-        if self.device is not None:
+        if self.cuda_event:
             machine.wait(general.SYNCHRONIZE_EVENT, "Event.synchronize", event=self._number)
 
     def elapsed_time(self, end_event: Event) -> float:
@@ -119,7 +131,7 @@ class Event:
         both = (self, end_event)
         if not all(event._timed for event in both):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
-        if any(event.device is None for event in both):
+        if not all(event.cuda_event for event in both):
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         for event in both:
             event._refuse_captured()
@@ -140,14 +152,30 @@ class Event:
             raise unsupported("an external event in a CUDA graph")
 
     def __repr__(self) -> str:
-        return f"<torch.cuda.Event {'uninitialized' if self.device is None else 'simulated'}>"
+        return f"<torch.cuda.Event {'simulated' if self.cuda_event else 'uninitialized'}>"
 
 
-class AnyEvent(Event):
+class AnyStream(metaclass=StandIn):
+    """torch.Stream, which is for any type of device."""
+
+    kinds = (_HostStream, Stream)
+
+    def __new__(cls, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_simulated = device is None or index_of(device) is not None
+        return (Stream if is_simulated else _HostStream)(device, *args, **kwargs)
+
+
+class AnyEvent(metaclass=StandIn):
     """torch.Event, whose first argument is a device."""
 
-    def __init__(self, device: Any = None, **flags: bool) -> None:
-        super().__init__(**flags)
+    kinds = (_HostEvent, Event)
+
+    def __new__(cls, device: Any = None, **flags: bool) -> Any:
+        if device is not None and index_of(device) is None:
+            return _HostEvent(device, **flags)
+        event = Event(**flags)
+        event.device = torch.device("cuda")
+        return event
 
 
 class DeviceGuard:
