@@ -244,3 +244,17 @@ def test_the_report_fits_a_screen(audit_script, monkeypatch):
     lines = run.out.splitlines()
     assert (len(lines) <= 24, max(map(len, lines)) <= 80, len(run.waits)) == (True, True, 42)
     assert "more lines, which --html and --json list" in run.out
+
+
+def test_a_race_that_cannot_be_seen_fails_only_a_strict_gate(audit_script):
+    source = (
+        "import torch\n"
+        "target = torch.zeros(4).pin_memory()\n"
+        "array = target.numpy()\n"
+        "target.copy_(torch.ones(4, device='cuda'), non_blocking=True)\n"
+        "print(array.sum())\n"
+    )
+    assert audit_script(source, options=["--max-waits", "0"]).status == 0
+    run = audit_script(source, options=["--strict"])
+    assert run.status == 1
+    assert "unknown whether there is a race" in run.report["objections"][0]["text"]

@@ -31,6 +31,18 @@ def test_a_launch_with_too_large_a_grid_fails_once(printed):
     assert printed(source) == ["launched", "CUDA error: invalid configuration argument", "launched"]
 
 
+def test_a_profile_with_stacks_has_none_of_the_runtimes_frames(printed):
+    source = """
+        from hostwait.trace import Trace
+
+        with hollow.recording(Trace()), torch.profiler.profile(with_stack=True) as run:
+            torch.ones(2, device="cuda").sum()
+        print("aten::sum" in [row.key for row in run.key_averages()])
+        print(any(event.stack for event in run.events()))
+    """
+    assert printed(source) == ["True", "False"]
+
+
 def test_a_group_that_is_split_from_another_has_its_own_size(printed):
     source = """
         import torch.distributed as dist

@@ -60,8 +60,63 @@ def list_of_losses(model):
 def state_never_detached(model):
     state = torch.zeros(4, 3, device="cuda")
     for x, y in batches():
-        state = model(state + x)
-        F.mse_loss(state, y).backward(retain_graph=True)  # graph-retention
+        state = model(state + x)  # graph-retention
+        F.mse_loss(state, y).backward(retain_graph=True)
+
+
+@program
+def moving_average_in_a_buffer(model):
+    average = torch.zeros(3, device="cuda")
+
+    def forward(x):
+        out = model(x)
+        mean = out.mean(0)
+        average.mul_(0.9).add_(mean)  # graph-retention
+        return out
+
+    for x, y in batches():
+        F.mse_loss(forward(x), y).backward()
+
+
+@program
+def moving_average_after_backward(model):
+    average = torch.zeros(3, device="cuda")
+    for x, y in batches():
+        out = model(x)
+        F.mse_loss(out, y).backward()
+        mean = out.mean(0)
+        average = torch.lerp(average, mean, 0.1)  # graph-retention
+        corrected = average / 0.5
+    return corrected
+
+
+@program
+def records_of_each_step(model):
+    records = {}
+    for step, (x, y) in enumerate(batches()):
+        out = model(x)
+        F.mse_loss(out, y).backward()
+        records[step] = {"spread": out.std()}  # graph-retention
+
+
+@program
+def predictions_without_no_grad(model):
+    predictions = [model(x) for x, _ in batches()]
+    return torch.cat(predictions).argmax(1)  # graph-retention
+
+
+@program
+def outputs_joined_for_one_backward(model):
+    torch.cat([model(x) for x, _ in batches()]).sum().backward()
+    losses = [F.mse_loss(model(x), y) for x, y in batches()]
+    torch.stack(losses).tolist()
+    sum(losses).backward()
+
+
+@program
+def parts_of_one_forward_pass_joined(model):
+    hidden = model(next(iter(batches()))[0])
+    return torch.cat([hidden.sin(), hidden.cos(), hidden.tanh()])
 
 
 @program

@@ -129,3 +129,27 @@ def test_the_picture_of_any_log_is_small(count):
     assert ElementTree.fromstring(picture.svg()).tag.endswith("svg")
     assert len(picture.svg()) < 60_000
     assert usage(log).peak == min(count, 41) * 2**30
+
+
+@pytest.mark.parametrize("needs_grad", [True, False])
+def test_an_rnn_keeps_its_gates_for_backward(needs_grad):
+    rnn, x = torch.nn.LSTM(8, 32, 2).cuda(), torch.ones(16, 4, 8, device="cuda")
+    before = torch.cuda.memory_allocated()
+    with torch.set_grad_enabled(needs_grad):
+        results = rnn(x)
+    output, states, gates = 16 * 4 * 32 * 4, 2 * 2 * 4 * 32 * 4, 2 * 16 * 4 * (4 * 32) * 4
+    saved = (gates + states) * needs_grad  # The initial states are saved too.
+    assert torch.cuda.memory_allocated() - before == output + states + saved
+    if needs_grad:
+        results[0].sum().backward()
+        rnn.zero_grad()
+    assert torch.cuda.memory_allocated() - before == output + states
+
+
+def test_a_full_device_says_that_the_allocators_options_are_ignored(trace, monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    torch.cuda.set_per_process_memory_fraction(40 / 2**14)
+    block(24)
+    assert not trace.notes
+    block(30)
+    assert "ignores PYTORCH_CUDA_ALLOC_CONF" in trace.notes[0]

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import hostwait
+from hostwait.simulator import generators
 
 
 def arguments():
@@ -118,3 +119,60 @@ def test_hugging_faces_libraries_run(gpu, tmp_path):
     offloaded = accelerate.cpu_offload(nn.Linear(4, 4), "cuda")
     assert offloaded(torch.ones(4, device="cuda")).is_cuda and offloaded.weight.is_meta
     assert transformers.TrainingArguments(tmp_path, tf32=True).device.type == "cuda"
+
+
+def test_a_profile_with_stacks_has_operators_and_none_of_the_simulators_frames(gpu):
+    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+    with warnings.catch_warnings(action="ignore"):
+        with torch.profiler.profile(activities=activities, with_stack=True) as run:
+            nn.Linear(2, 2).cuda()(torch.ones(2, 2, device="cuda"))
+        names = [row.key for row in run.key_averages()]
+    assert "aten::addmm" in names and not [name for name in names if ".py(" in name]
+    assert not any(event.stack for event in run.events())
+
+
+@pytest.mark.parametrize("device_ids", [[0], [0, 1]])
+def test_data_parallel_on_several_devices_is_unknown(trace, device_ids):
+    nn.DataParallel(nn.Linear(2, 2).cuda(), device_ids)(torch.ones(4, 2, device="cuda"))
+    assert len(trace.unknown) == len(device_ids) - 1
+
+
+@pytest.mark.parametrize("is_training", [True, False])
+def test_an_encoder_that_would_drop_its_padding_is_unknown(trace, is_training):
+    layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 1).cuda().train(is_training)
+    x, padding = torch.ones(1, 2, 4, device="cuda"), torch.arange(2, device="cuda")[None] > 0
+    with torch.no_grad():
+        encoder(x, src_key_padding_mask=padding)
+    assert len(trace.unknown) == (not is_training)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_a_saved_random_state_gives_the_same_numbers_in_another_process(gpu, tmp_path, own):
+    generator = torch.Generator("cuda") if own else torch.cuda.default_generators[0]
+    torch.rand(3, device="cuda", generator=generator)
+    torch.save(generator.get_state(), tmp_path / "state.pt")
+    expected = torch.rand(3, device="cuda", generator=generator)
+    generators._saved.clear()
+    generator.set_state(torch.load(tmp_path / "state.pt"))
+    assert torch.equal(torch.rand(3, device="cuda", generator=generator), expected)
+
+
+def test_a_state_in_the_cpus_form_is_restored(gpu):
+    state, expected = torch.get_rng_state(), torch.rand(3, device="cuda")
+    torch.cuda.set_rng_state(state)
+    assert torch.equal(torch.rand(3, device="cuda"), expected)
+
+
+def test_every_kind_of_random_kernel_follows_the_devices_seed(gpu):
+    x, rnn = torch.ones(1, 4, 4, 8, device="cuda"), nn.LSTM(8, 8, 2, dropout=0.5).cuda()
+
+    def draw():
+        torch.cuda.manual_seed(5)
+        attended = nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+        results = torch.randn(3, device="cuda"), nn.Dropout()(x), rnn(x[0])[0], attended
+        return [each.tolist() for each in (*results, torch.randperm(9, device="cuda"))]
+
+    host = torch.get_rng_state()
+    assert draw() == draw()
+    assert torch.equal(torch.get_rng_state(), host)

@@ -7,6 +7,7 @@ import torch
 from torch import cuda, nn
 
 import hostwait
+from hostwait.trace import UNKNOWN_RACE
 
 
 def prefetch(wait=True, protect=True):
@@ -231,3 +232,70 @@ def test_a_storage_gives_its_memory_back_and_takes_it_again(gpu):
     assert (x.untyped_storage().nbytes(), cuda.memory_allocated()) == (0, held - 1024)
     x.untyped_storage().resize_(1024)
     assert (x.fill_(2).sum().item(), cuda.memory_allocated()) == (512, held)
+
+
+def doubts(trace):
+    return [note for note in trace.notes if note.startswith(UNKNOWN_RACE)]
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
+def test_reads_through_an_earlier_numpy_array_are_unknown(asks_again):
+    with hostwait.record() as trace:
+        x, target = torch.ones(4, device="cuda"), torch.zeros(4).pin_memory()
+        array = target.numpy()
+        for _ in range(2):
+            target.copy_(x, non_blocking=True)
+            if asks_again:
+                cuda.synchronize()
+                array = target.numpy()
+            array.sum()
+    assert (trace.seeks_findings, len(doubts(trace))) == (asks_again, not asks_again)
+    assert not trace.findings
+
+
+@pytest.mark.parametrize(
+    ("count", "waits", "is_known"), [(8, 0, True), (9, 0, False), (20, 1, True)]
+)
+def test_writes_through_numpy_are_unknown_for_too_many_uploads(trace, count, waits, is_known):
+    sources = [torch.zeros(4).pin_memory() for _ in range(count)]
+    arrays, uploaded = [source.numpy() for source in sources], cuda.Event()
+    for source in sources:
+        source.cuda(non_blocking=True)
+        if waits:
+            uploaded.synchronize()  # The upload before this one.
+            uploaded.record()
+    arrays[0][:] = 1
+    cuda.synchronize()
+    assert trace.seeks_findings == is_known
+    assert len(trace.findings) == (is_known and not waits)
+
+
+@pytest.mark.parametrize(
+    ("buffers", "steps", "findings", "is_known"),
+    [(1, 2, 1, True), (20, 20, 0, True), (9, 10, 0, False)],
+)
+def test_a_numpy_array_may_be_made_for_each_write(trace, buffers, steps, findings, is_known):
+    sources = [torch.zeros(4).pin_memory() for _ in range(buffers)]
+    for step in range(steps):
+        sources[step % buffers].numpy()[:] = step
+        sources[step % buffers].cuda(non_blocking=True)
+    assert (len(trace.findings), trace.seeks_findings) == (findings, is_known)
+
+
+def test_numpy_may_not_fill_a_source_in_inference_mode_either(trace):
+    with torch.inference_mode():
+        a_source_filled_through_numpy()
+    assert [found.kind for found in trace.findings] == ["write-before-upload"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_race_with_a_forgotten_view_is_unknown(trace, monkeypatch, waits):
+    monkeypatch.setattr("hostwait.trace.races.MOST_VIEWS", 4)
+    x, side = torch.empty(8, device="cuda"), cuda.Stream()
+    for element in x:
+        element.zero_()
+    if waits:
+        side.wait_stream(cuda.current_stream())
+    with side:
+        x[0].add_(1)
+    assert (trace.seeks_findings, len(doubts(trace)), trace.findings) == (waits, not waits, [])

@@ -212,3 +212,11 @@ def test_an_interrupt_stops_a_rank_that_never_ends():
     with pytest.raises(KeyboardInterrupt):
         hostwait.run_ranks(work)
     assert own(1).tolist() == [2, 4, 6]
+
+
+def test_a_mismatch_names_the_line_of_the_call():
+    def work(rank):
+        return rank and dist.barrier()
+
+    with pytest.raises(CollectiveMismatch, match=f"on line {work.__code__.co_firstlineno + 1}\\."):
+        hostwait.run_ranks(work)

@@ -12,6 +12,7 @@ from hostwait.errors import UserError
 from hostwait.render.digest import JSON_FORMAT, JSON_VERSION, Digest, frequency, place_of
 from hostwait.render.entries import Entry, Part
 from hostwait.render.summary import one_line, plural
+from hostwait.trace import UNKNOWN_RACE
 from hostwait.trace.steps import Phase
 from hostwait.trace.verdict import ACCEPT, STAYED_ON_HOST, Objection, Reason, judge
 
@@ -56,7 +57,8 @@ class Gates(NamedTuple):
                 "This trace cannot be searched for findings, such as races, so --strict cannot "
                 "pass. Give --strict the program itself."
             )
-            found.append(Objection(Reason.UNKNOWN, text))
+            notes = [note for t in run.traces for note in t.notes if note.startswith(UNKNOWN_RACE)]
+            found += (Objection(Reason.UNKNOWN, each) for each in notes or [text])
         if run.failure and all(objection.text != run.failure for objection in found):
             found.append(Objection(Reason.CRASH, "The program did not run to its end."))
         found = [objection for objection in found if objection != STAYED_ON_HOST]

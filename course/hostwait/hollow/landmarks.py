@@ -6,13 +6,14 @@ from itertools import count
 from typing import Any
 
 import torch
-from torch.autograd.profiler import record_function
+from torch.autograd.profiler import profile, record_function
 from torch.optim import optimizer as optim
 
 from hostwait.hollow import ledger
 from hostwait.hollow.journal import Journal, each_journal
 from hostwait.hollow.kernels import hide_from_compiler
 from hostwait.trace.log import Enter, Entry, Leave, Step
+from hostwait.trace.profiler import without_python_stacks
 
 
 def install() -> None:
@@ -44,6 +45,7 @@ def install() -> None:
         hide_from_compiler(function)
     record_function.__enter__ = enter_range  # type: ignore[method-assign]
     record_function.__exit__ = leave_range  # type: ignore[method-assign]
+    profile.config = without_python_stacks(profile.config)  # type: ignore[method-assign]
     optim.register_optimizer_step_pre_hook(before_step)
     optim.register_optimizer_step_post_hook(after_step)
 

@@ -13,13 +13,15 @@ from hostwait.simulator.mode import CudaMode
 from hostwait.simulator.naming import CARRIERS, SHOWN, unsupported
 from hostwait.simulator.private import tree_map_only
 from hostwait.simulator.tensor import DeviceTensor
+from hostwait.trace.profiler import without_python_stacks
 
 _join_group: Any = getattr(torch.distributed, "init_process_group", None)
 _make_host_subclass = private.make_subclass
 _materialize_on_host = UninitializedTensorMixin.materialize
 _push_hooks = private.push_saved_tensors_default_hooks
 _run_backward = private.engine_run_backward
-_start_profile = torch.autograd.profiler.profile.__init__
+_Profile = torch.autograd.profiler.profile
+_start_profile = _Profile.__init__
 
 
 def _watch_backward(
@@ -35,6 +37,8 @@ def _watch_backward(
 
 def _forward_on_one_device(parallel: nn.DataParallel, *args: Any, **kwargs: Any) -> Any:
     machine.note("DataParallel ran on its first device alone.")
+    if len(parallel.device_ids) > 1:
+        machine.report_unknown("DataParallel on several devices")
     args, kwargs = tree_map_only(
         Tensor, lambda x: x.to(parallel.src_device_obj, non_blocking=True), (args, kwargs)
     )
@@ -110,5 +114,5 @@ REPLACEMENTS: list[tuple[Any, dict[str, Any]]] = [
     (torch.jit.ScriptModule, {"_apply": _convert_script_module}),
     (torch.autograd, {"_engine_run_backward": _watch_backward}),
     (private.autograd, {"_push_saved_tensors_default_hooks": _push_hooks_that_see_cuda}),
-    (torch.autograd.profiler.profile, {"__init__": _profile_the_host}),
+    (_Profile, {"__init__": _profile_the_host, "config": without_python_stacks(_Profile.config)}),
 ]

@@ -10,7 +10,7 @@ from torch import Tensor
 from hostwait.rules import general
 from hostwait.simulator import detours, fused, legacy, private
 from hostwait.simulator.capture import also_on_replay, is_captured
-from hostwait.simulator.findings import pinned, watch
+from hostwait.simulator.findings import graph, pinned, watch
 from hostwait.simulator.machine import machine
 from hostwait.simulator.naming import CARRIERS, SHOWN, chosen_index, index_of, to_carrier
 from hostwait.simulator.private import TensorBase
@@ -144,6 +144,14 @@ def _add(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+@_handles(torch.cat, torch.concat, torch.concatenate, torch.stack, torch.vstack, torch.hstack)
+def _join(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    result = func(*args, **kwargs)
+    if isinstance(result, Tensor) and result.grad_fn is not None:
+        watch.retention.joined(list(graph.tensors_in([*args, *kwargs.values()])))
+    return result
+
+
 @_handles(TensorBase.new)
 def _new(func: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
     if not isinstance(tensor, DeviceTensor):
@@ -224,9 +232,10 @@ def _own_method(func: Any, tensor: Tensor, /, **kwargs: Any) -> Any:
     # As in map(torch.Tensor.tolist, tensors), which passes over the subclass's own method.
     if isinstance(tensor, DeviceTensor):
         return getattr(tensor, func.__name__)(**kwargs)
+    result = func(tensor, **kwargs)
     if func is TensorBase.numpy:
-        pinned.lend(tensor)
-    return func(tensor, **kwargs)
+        pinned.lend(tensor, result)
+    return result
 
 
 @_handles(private.nested_tensor_from_mask_left_aligned)
@@ -235,6 +244,7 @@ def _can_nest(func: Any, source: Tensor, mask: Tensor) -> bool:
         return func(source, mask)
     machine.transfer("equal", source._index, 1, general.SCALAR_READ)
     machine.note("TransformerEncoder kept its padding. On CUDA it may return zeros there.")
+    machine.report_unknown("TransformerEncoder on nested tensors")
     return False
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hostwait.simulator.naming import unsupported
 from hostwait.simulator.tensor import DeviceTensor, unobserved, values_of
-from hostwait.trace import Site, costs, sites
+from hostwait.trace import Site, costs
 
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "SUM": torch.add,
@@ -48,7 +48,7 @@ class Request:
     op: str = ""  # How values are combined. Without one, they are laid end to end.
     root: int | None = None
     ready_at: float = 0.0  # When its kernel starts.
-    site: Site = field(default_factory=sites.here)
+    site: Site = field(default_factory=Site)  # Of the call, once it is launched.
     sizes: Sequence[int] = ()  # Of each rank's part, if the parts are not all of one size.
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from hostwait.simulator import autocast, generators, private
 from hostwait.simulator.attention import is_fusable
 from hostwait.simulator.capture import also_on_replay, is_captured
 from hostwait.simulator.findings import data
-from hostwait.simulator.machine import machine
+from hostwait.simulator.machine import Allocation, machine
 from hostwait.simulator.naming import SHOWN
 from hostwait.simulator.private import tree_flatten, tree_unflatten
 from hostwait.simulator.tensor import DeviceTensor, regions, unobserved, wrap
@@ -26,14 +26,13 @@ from hostwait.trace import costs
 class FusedKernel(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, name: str, flops: int, run: Callable[..., Any], *tensors: DeviceTensor
+        ctx: Any, name: str, flops: int, kept: int, run: Callable[..., Any], *tensors: DeviceTensor
     ) -> tuple[Tensor, ...]:
         ctx.name, ctx.flops = name, flops
-        ctx.save_for_backward(*tensors)  # So that autograd notices a change in place.
-        # A checkpoint's hooks see the tensors saved above. They must not see the payloads.
+        # A checkpoint's hooks see the tensors saved below. They must not see the payloads.
         keep_as_is = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
         with unobserved(), torch.enable_grad(), keep_as_is:
-            needed = ctx.needs_input_grad[3:]
+            needed = ctx.needs_input_grad[4:]
             ctx.inputs = [
                 tensor._payload.detach().requires_grad_(need)
                 for tensor, need in zip(tensors, needed, strict=True)
@@ -45,11 +44,15 @@ class FusedKernel(torch.autograd.Function):
             _launch(name, flops, tensors, results)
             ctx.replayed = []  # The outputs of a graph's latest replay, for its backward.
             also_on_replay(partial(_run_again, run, ctx.inputs, ctx.replayed), tensors, results)
-            return results
+            workspace = Allocation(machine.memory[tensors[0]._index], kept if any(needed) else 0)
+            holder = wrap(tensors[0]._payload.new_empty(0), tensors[0]._index, workspace)
+        # As on CUDA, these stay in memory until backward, and autograd notices a change in place.
+        ctx.save_for_backward(*tensors, results[0], holder)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *grads: DeviceTensor) -> tuple[Tensor | None, ...]:
-        tensors = ctx.saved_tensors
+        tensors = ctx.saved_tensors[:-2]
         data.check_use(ctx.name, tensors)
         keep = private.get_current_graph_task_keep_graph()
         with unobserved():
@@ -65,7 +68,7 @@ class FusedKernel(torch.autograd.Function):
             del ctx.inputs, ctx.outputs
         if torch.is_grad_enabled():
             results = [x if x is None else Final.apply(x, *tensors, *grads) for x in results]
-        return None, None, None, *results
+        return None, None, None, None, *results
 
 
 class Final(torch.autograd.Function):
@@ -103,7 +106,8 @@ def _launch(
     )
 
 
-def _run_whole(func: Any, flops: int, args: Any, kwargs: Any) -> tuple[Tensor, ...]:
+def _run_whole(func: Any, flops: int, kept: int, args: Any, kwargs: Any) -> tuple[Tensor, ...]:
+    """`kept` is the bytes that the kernel keeps for backward, besides its inputs and output."""
     leaves, layout = tree_flatten((args, kwargs))
     if torch.is_autocast_enabled("cuda"):
         leaves = autocast.cast(leaves, torch.get_autocast_dtype("cuda"))
@@ -115,7 +119,8 @@ def _run_whole(func: Any, flops: int, args: Any, kwargs: Any) -> tuple[Tensor, .
         result = generators.drawing(func, *args, **kwargs)
         return result if isinstance(result, tuple) else (result,)
 
-    return FusedKernel.apply(func.__name__, flops, run, *(leaves[place] for place in places))
+    kept *= torch.is_grad_enabled()
+    return FusedKernel.apply(func.__name__, flops, kept, run, *(leaves[place] for place in places))
 
 
 def _floats(args: Any, kwargs: Any) -> list[Tensor]:
@@ -137,9 +142,13 @@ def recurrent(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)
     steps = tensors[0].shape[:-1].numel()
     weights = sum(tensor.numel() for tensor in tensors[1:] if tensor.dim() == 2)
-    results = _run_whole(func, 2 * steps * weights, args, kwargs)
     switches = [value for value in args if type(value) is bool]  # has_biases, then train.
     is_training = kwargs["train"] if "train" in kwargs else switches[1]
+    # cuDNN does not publish the size of its reserve space. Backward needs at least every gate. A
+    # layer has a matrix for its input and one for its state, each with a row for every gate.
+    gates = sum(len(tensor) for tensor in tensors[1:] if tensor.dim() == 2) // 2
+    kept = steps * gates * tensors[0].itemsize if is_training else 0
+    results = _run_whole(func, 2 * steps * weights, kept, args, kwargs)
     if not is_training and results[0].grad_fn is not None:
         results[0].grad_fn.register_prehook(_refuse_backward)
     return results
@@ -164,4 +173,6 @@ def attention(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     query, key = tensors[:2]
     # The switches hold for the CPU too, which has only these two kernels.
     with nullcontext() if has_math else sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
-        return _run_whole(func, 4 * query.numel() * key.shape[-2:-1].numel(), args, kwargs)[0]
+        flops = 4 * query.numel() * key.shape[-2:-1].numel()
+        kept = 4 * query.shape[:-1].numel()  # The logsumexp of each row of scores, in float32.
+        return _run_whole(func, flops, kept, args, kwargs)[0]

@@ -10,16 +10,21 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from hostwait import forks
-from hostwait.trace import Finding, FindingKind, Launch, Site, Trace, hazards
+from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, hazards
 from hostwait.trace.log import Entry, Log, Sync, Window
-from hostwait.trace.races import Race, Races, Use
+from hostwait.trace.races import MOST_VIEWS, Race, Races, Use
 from hostwait.trace.replay import Clock
 
 _BATCH = 256
-_MOST_WATCHES = 8
 _MOST_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.
+_FORGOTTEN = f"Only the last {MOST_VIEWS:,} views of a tensor that a stream used are compared."
+_UNSEEN_READS = (
+    "This copy goes to memory that an earlier NumPy array can read, and such reads are not seen. "
+    "Call .numpy() after you have waited for the copy."
+)
 
 
 class Journal:
@@ -35,7 +40,7 @@ class Journal:
     def reset(self) -> None:
         self.log = Log()
         self.clock = Clock()
-        self.races = Races(self._report_race)
+        self.races = Races(self._report_race, partial(self.doubt_race, why=_FORGOTTEN))
         self.traces = self.clock.traces
         # Any thread, and the garbage collector, may append to this at any moment.
         self.pending: list[Entry] = []
@@ -43,7 +48,9 @@ class Journal:
         self.has_streams = False  # Besides the default ones.
         self._may_race = False
         # Each looks for a write to pinned memory that torch did not see, and says if it is through.
-        self.watches: deque[Callable[[], bool]] = deque(maxlen=_MOST_WATCHES)
+        self.watches: deque[Callable[..., bool]] = deque()
+        # Downloads that an earlier NumPy array can read unseen, by block, each with its line.
+        self.unseen_reads: dict[int, Site] = {}
 
     @property
     def now(self) -> float:
@@ -106,6 +113,14 @@ class Journal:
             between = self._when(race.earlier) + self._when(race.later)
             findings.append(hazards.explain(race, between))
 
+    def doubt_race(self, site: Site, why: str) -> None:
+        """Says that a race on this line would not be found, so that `--strict` does not pass."""
+        note = f"{UNKNOWN_RACE} at {site.file}:{site.line}. {why}"
+        for trace in self.traces:
+            trace.seeks_findings = False
+            if note not in trace.notes:
+                trace.notes.append(note)
+
     def _when(self, use: Use) -> tuple[Launch | float, ...]:
         if use.stream is None:
             return (self.clock.now,)
@@ -126,6 +141,8 @@ class Journal:
         finally:
             with self._lock, stop:
                 self.look_again()
+                while self.unseen_reads:
+                    self.doubt_race(self.unseen_reads.popitem()[1], _UNSEEN_READS)
 
 
 def lacking(kind: FindingKind, site: Site, traces: list[Trace]) -> list[list[Finding]]:

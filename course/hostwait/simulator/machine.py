@@ -176,6 +176,8 @@ class Machine(Journal):
 
     def _free_cache(self, device: int) -> None:
         """Handing memory back makes the host wait, so the allocator never does it in a capture."""
+        for variable in filter(os.environ.get, ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")):
+            self.note(f"The device was full, and the simulated allocator ignores {variable}.")
         if self.capture is None and self.memory[device].release():
             self.wait(CACHE_FULL, "empty_cache", device=device)
 

@@ -76,6 +76,8 @@ class CudaMode(TorchFunctionMode):
             _count_host_op()
         if watch.data.marks:
             watch.data.called(getattr(func, "__name__", ""), args, kwargs, result)
+        if watch.retention.results is not None:
+            watch.retention.results.add(result)
         if machine.races.in_flight:
             pinned.called(getattr(func, "__name__", ""), args, kwargs, result)
         return result

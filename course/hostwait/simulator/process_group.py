@@ -14,7 +14,7 @@ from hostwait.simulator.machine import machine
 from hostwait.simulator.naming import SHOWN, unsupported
 from hostwait.simulator.streams import Event, Stream, current_stream
 from hostwait.simulator.tensor import regions
-from hostwait.trace import COLLECTIVE_PREFIX, costs
+from hostwait.trace import COLLECTIVE_PREFIX, costs, sites
 from hostwait.trace.log import Kernel, Sync
 
 Tensors = Sequence[Tensor]
@@ -73,6 +73,7 @@ class Group(dist.ProcessGroup):
         self._stream = Stream(0)
 
     def _launch(self, request: Request) -> Work:
+        request.site = sites.here()
         tensors, queue = (*request.sent, *request.received), self._stream._queue
         if any(tensor.device != SHOWN[0] for tensor in tensors):
             raise RuntimeError('Each simulated rank has one GPU of its own, which it calls "cuda".')

@@ -14,6 +14,11 @@ from hostwait.simulator.machine import Selection, machine
 from hostwait.simulator.memory import Memory
 from hostwait.trace import Trace, costs
 
+_UNCOUNTED = (
+    "The simulator counts only tensors. A GPU also needs memory for the CUDA context, for library "
+    "workspaces and inside kernels, so it is unknown whether a run near the limit fits."
+)
+
 _switch = threading.RLock()
 _threads: list[int] = []  # One for each open block, oldest first.
 _running = ExitStack()
@@ -118,6 +123,7 @@ def list_devices(count: int) -> None:
 
 def size_devices(size: int) -> None:
     """Gives each device this many bytes until the simulator is turned off."""
+    machine.note(_UNCOUNTED)
     for memory in machine.memory:
         memory.size = size
 

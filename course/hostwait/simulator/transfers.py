@@ -53,7 +53,7 @@ def _account(op: str, target: torch.Tensor, source: torch.Tensor, non_blocking: 
         assert isinstance(target, DeviceTensor)
         rule = None if non_blocking else general.COPY_TO_DEVICE
         if non_blocking:
-            pinned.uploading(source)
+            pinned.uploading(source, target._index)
         if _is_staged(source, target):
             memory = (), memory[1]  # The device reads a copy, so the source is free at once.
         machine.transfer(op, target._index, size, rule, *memory)
@@ -65,6 +65,8 @@ def _account(op: str, target: torch.Tensor, source: torch.Tensor, non_blocking: 
             machine.drain(general.NON_BLOCKING_TO_PAGEABLE, op, source._index)
         elif _is_staged(target, source):
             machine.drain(general.NON_BLOCKING_TO_STRIDED, op, source._index)
+        else:
+            pinned.downloading(target)
     elif source._index == target._index:
         name = op if source.dtype == target.dtype else "cast"  # So as not to pass for a transfer.
         machine.launch(name, source._index, costs.kernel_time(size + source.nbytes), False, *memory)

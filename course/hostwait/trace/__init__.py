@@ -56,6 +56,7 @@ RACES = frozenset(
 )
 
 
+UNKNOWN_RACE = "It is unknown whether there is a race"  # How a trace's note of that begins.
 GRAPH_REPLAY = "graph replay"  # The `op` of the one launch that runs all of a graph's kernels.
 
 
@@ -301,7 +302,7 @@ class Trace:
     findings: list[Finding] = field(default_factory=list)
     unknown: list[Unknown] = field(default_factory=list)
     gaps: list[Objection] = field(default_factory=list)  # Why a GPU may do something else.
-    seeks_findings: bool = True  # False if its source cannot look for them.
+    seeks_findings: bool = True  # False if its source cannot look for all of them.
     host_work: list[HostWork] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Such as "torch.compile ran eagerly".
     backlog: list[Launch] = field(default_factory=list)  # Queued before `start`, ended after it.

@@ -61,8 +61,11 @@ def find_races(log: Iterable[Entry]) -> list[Race]:
 class Races:
     """Reads a log one entry at a time, and reports each race at its later use."""
 
-    def __init__(self, report: Callable[[Race], None]) -> None:
-        self._report = report
+    def __init__(
+        self, report: Callable[[Race], None], doubt: Callable[[Site], None] = lambda site: None
+    ) -> None:
+        """`doubt` gets each line that may race with a use that has been forgotten."""
+        self._report, self._doubt = report, doubt
         self.events: dict[int, _Vector] = {}
         self._host: _Vector = {}
         self._streams: defaultdict[Stream, _Vector] = defaultdict(dict)
@@ -90,6 +93,10 @@ class Races:
 
     def launches(self, stream: Stream) -> int:
         return self._streams[stream].get(stream, 0)
+
+    def is_done(self, stream: Stream, number: int) -> bool:
+        """Whether the host knows that the stream's nth launch is done."""
+        return number <= self._done(stream, None)
 
     def follows(self, stream: Stream, other: Stream) -> bool:
         """Whether the stream's next launch is sure to start after all of the other's so far."""
@@ -134,6 +141,11 @@ class Races:
             if (earlier.writes or later.writes) and overlap(view, other_view):
                 self._report(Race(_kind(block, earlier, later), earlier, later))
                 return
+        for stream, uses in self._uses.get(block, {}).items():
+            if len(uses) == MOST_VIEWS:
+                oldest, _ = next(iter(uses.values()))
+                if oldest > self._done(stream, later.stream):
+                    self._doubt(later.site)
 
     def _unordered(
         self, by_stream: dict[Stream, _Uses], stream: Stream | None

@@ -119,5 +119,20 @@ CLAIMS = [
         error="OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB",
         warm=False,
     ),
+    Claim(
+        "what attention keeps for backward",
+        """
+        before = torch.cuda.memory_allocated()
+        loss = F.scaled_dot_product_attention(x, x, x).sum()
+        answer = (torch.cuda.memory_allocated() - before) // 2048  # CUDA adds 1 KiB for dropout.
+        """,
+        "x = torch.ones(2, 4, 128, 32, device=device, dtype=torch.half, requires_grad=True)",
+    ),
+    Claim(
+        "attention's output changed before backward",
+        "F.scaled_dot_product_attention(x, x, x).mul_(2).sum().backward()",
+        "x = torch.ones(2, 4, 128, 32, device=device, dtype=torch.half, requires_grad=True)",
+        error="modified by an inplace operation",
+    ),
     Claim("the cache gives way", LIMITED.format(program("a24 -a b30")), given(), waits=True),
 ]

@@ -1,6 +1,7 @@
 """Tells the log when the host itself reads or writes pinned memory, which a copy may be using."""
 
 import re
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ _NO_TOUCH = {
     *("is_pinned", "is_contiguous", "is_floating_point", "is_complex", "is_inference"),
     *("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"),
 }
+_MOST_WATCHES = 8  # Each is compared at every upload and every wait.
+_TOO_MANY = f"Writes through NumPy are seen for only {_MOST_WATCHES} uploads at a time."
 _ASSIGNING = re.compile(r"__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__|.*[^_]_")
 
 
@@ -46,30 +49,60 @@ def called(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: An
         machine.emit(Touch(sites.here(), reads, writes))
 
 
-def lend(tensor: Tensor) -> None:
-    """NumPy is getting this memory, and torch will not see what it writes there."""
+def lend(tensor: Tensor, array: Any) -> None:
+    """NumPy has got this memory, and torch will not see what it reads or writes there."""
     if is_pinned(tensor):
-        vars(tensor.untyped_storage())["_lent_at"] = sites.here()
+        storage = vars(tensor.untyped_storage())
+        storage["_lent_at"] = sites.here()
+        storage.setdefault("_arrays", weakref.WeakValueDictionary())[id(array)] = array
+        machine.unseen_reads.pop(storage["_pinned_block"], None)  # This read is in the log.
+        _doubt_unwatched(storage)
 
 
-def uploading(source: Tensor) -> None:
+def _doubt_unwatched(storage: dict[str, Any]) -> None:
+    upload = storage.get("_unwatched_upload")
+    if upload and storage["_arrays"] and not machine.races.is_done(*upload):
+        machine.doubt_race(storage["_lent_at"], _TOO_MANY)
+
+
+def downloading(target: Tensor) -> None:
+    storage = vars(target.untyped_storage())
+    if storage.get("_arrays"):
+        machine.unseen_reads[storage["_pinned_block"]] = sites.here()
+
+
+def uploading(source: Tensor, device: int) -> None:
     """Keeps the values of a source that NumPy can reach, to notice later that they changed."""
-    site = vars(source.untyped_storage()).get("_lent_at") if is_pinned(source) else None
-    if site is None or source.is_inference():
+    storage = vars(source.untyped_storage()) if is_pinned(source) else {}
+    if "_lent_at" not in storage:
         return
     machine.look_again()
-    version, values = source._version, _bytes_of(source)
+    site, stream = storage["_lent_at"], machine.selected.queues[device]
+    if len(machine.watches) == _MOST_WATCHES:
+        machine.watches.popleft()(giving_up=True)
+    machine.flush()
+    upload = machine.races.launches(stream) + 1
+    version, values = _version_of(source), _bytes_of(source)
 
-    def has_changed() -> bool:
+    def is_through(giving_up: bool = False) -> bool:
+        if giving_up:
+            storage["_unwatched_upload"] = stream, upload
+            _doubt_unwatched(storage)
+            return True
         with unobserved():
-            if source._version != version:  # torch wrote to it, and that is in the log.
+            # If torch wrote to it, that is in the log.
+            if machine.races.is_done(stream, upload) or _version_of(source) != version:
                 return True
             if _bytes_of(source) == values:
                 return False
             machine.emit(Touch(site, (), regions([source])))
             return True
 
-    machine.watches.append(has_changed)
+    machine.watches.append(is_through)
+
+
+def _version_of(tensor: Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
 
 
 def _bytes_of(tensor: Tensor) -> bytes:

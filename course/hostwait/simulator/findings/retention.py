@@ -1,24 +1,23 @@
 """Finds autograd graphs that are kept from step to step.
 
 There are two signs. Graphs that backward() has finished with stay alive, one more each step. Or a
-running sum collects the graph of each forward pass, and no backward() ever uses it.
+running sum or a list collects the graph of each forward pass, and no backward() ever uses it.
 """
 
-import dis
 import gc
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
-from types import FrameType
 
 import torch
 
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
+from hostwait.simulator.findings.keepers import Results, appending_line
 from hostwait.simulator.machine import machine
 from hostwait.trace import FindingKind, Site, Trace, sites
 
-_STEP, _SUM = "hostwait.step", "hostwait.sum"
+_STEP, _SUM, _JOINED = "hostwait.step", "hostwait.sum", "hostwait.joined"
 # Correct code may hold the latest loss, the one before it and the best so far.
 _KEPT_IN_A_ROW, _KEPT_IN_ALL = 3, 5
 _FORWARD_PASSES = 3
@@ -30,6 +29,16 @@ _SUMMED = (
 _STORED = (
     "A tensor from each step is still held after backward(), and with it that step's graph.",
     "Detach whatever outlives the step, such as a logged loss or a recurrent state.",
+)
+_CARRIED = (
+    "The result of this line is computed from its value in the step before, so it keeps every "
+    "step's graph alive.",
+    "Detach what passes from one step to the next, or update it under torch.no_grad().",
+)
+_COLLECTED = (
+    "Each of these tensors keeps the graph and activations of its forward pass, and no backward() "
+    "used them.",
+    "Evaluate under torch.no_grad(), or detach each tensor before storing it.",
 )
 _NEVER_USED = (
     "This total keeps the graph and activations of every forward pass, and no backward() used it.",
@@ -52,7 +61,8 @@ class _Loop:
     calls: int = 0
     last_node: int = -1
     alive: "weakref.WeakSet[_Step]" = field(default_factory=weakref.WeakSet)
-    keeper: Site | None = None
+    appends: Site | None = None
+    has_searched: bool = False  # For that line.
     tolerated: int = 0
     witnesses: list[Trace] = field(default_factory=list)
     explained: bool = False
@@ -65,8 +75,9 @@ class _Loop:
 
 @dataclass(eq=False)
 class _Sum:
-    """A chain of additions of one-element tensors."""
+    """A chain of additions of one-element tensors, or tensors that were joined into one."""
 
+    advice: tuple[str, str] = _NEVER_USED
     additions: Counter[Site] = field(default_factory=Counter)
     first_steps: dict[Site, int] = field(default_factory=dict)
     last_node: int = -1
@@ -80,10 +91,17 @@ def is_spent(node: Node) -> bool:
     return _STEP in node.metadata
 
 
+def _new_leaves(node: Node, since: int) -> set[int]:
+    """The parameters, by id, that were used for this node after the node with that number."""
+    made = graph.walk([node], lambda near: near._sequence_nr() > since and not is_spent(near))
+    return {id(near.variable) for near in made if graph.is_leaf(near)}
+
+
 class Retention:
     def __init__(self) -> None:
         self._loops: dict[Site, _Loop] = {}
         self._unused: dict[_Sum, tuple[Site, list[Trace]]] = {}  # With who saw it grow.
+        self.results: Results | None = None  # Kept only while a finished step's graph is alive.
 
     def added(self, node: Node) -> None:
         """Follows an addition whose result has one element and a graph."""
@@ -106,11 +124,20 @@ class Retention:
         if total.passes < _FORWARD_PASSES:
             self._count_passes(total, node, site)
 
+    def joined(self, tensors: list[torch.Tensor]) -> None:
+        """Follows a call such as torch.cat, whose result has a graph."""
+        nodes = [node for tensor in tensors[-_FORWARD_PASSES:] if (node := graph.node_of(tensor))]
+        if len(nodes) < _FORWARD_PASSES or graph.in_backward():
+            return
+        first, second, third = nodes
+        if _new_leaves(second, graph.number(first)) & _new_leaves(third, graph.number(second)):
+            total = third.metadata.setdefault(_JOINED, _Sum(_COLLECTED))
+            self._unused[total] = sites.here(), list(machine.traces)
+
     def _count_passes(self, total: _Sum, node: Node, site: Site) -> None:
         """A term is a new forward pass if it has just used the parameters that the last one did."""
         since, total.last_node = total.last_node, node._sequence_nr()
-        made = graph.walk([node], lambda near: near._sequence_nr() > since and not is_spent(near))
-        leaves = {id(near.variable) for near in made if graph.is_leaf(near)}
+        leaves = _new_leaves(node, since)
         if total.additions[site] > 1 and leaves & total.last_leaves:
             total.passes += 1
         total.last_leaves = leaves
@@ -120,7 +147,7 @@ class Retention:
     def differentiated(self, nodes: list[Node]) -> None:
         """These nodes are about to run, so the sums among them were objectives after all."""
         for node in nodes:
-            if total := node.metadata.get(_SUM):
+            for total in filter(None, map(node.metadata.get, (_SUM, _JOINED))):
                 self._unused.pop(total, None)
                 while total.retractions:
                     total.retractions.pop()()
@@ -129,9 +156,11 @@ class Retention:
         """backward() is about to finish with these nodes, the first of which is its root."""
         site = sites.here()
         loop = self._loops.setdefault(site, _Loop())
-        if loop.keeper is None and len(loop.alive) >= _KEPT_IN_A_ROW - 1:
-            loop.keeper = _appending_line(sites.user_frame()) or site
+        if not loop.has_searched and len(loop.alive) >= _KEPT_IN_A_ROW - 1:
+            loop.appends, loop.has_searched = appending_line(sites.user_frame()), True
         self._judge(site, loop)
+        is_suspect = any(each.alive and not each.explained for each in self._loops.values())
+        self.results = (self.results or Results()) if is_suspect else None
         loop.witnesses = list(machine.traces)
         step = _Step(site, loop.calls)
         # A graph that was made before the last step is one of a batch, not a new step's.
@@ -150,9 +179,20 @@ class Retention:
         gc.collect()  # A graph that only garbage holds is not being kept.
         if loop.piles_up():
             loop.explained = True
-            machine.report(FindingKind.GRAPH_RETENTION, loop.keeper or site, *_STORED)
+            self._report_keeper(site, loop)
         else:
             loop.tolerated = 2 * before
+
+    def _report_keeper(self, site: Site, loop: _Loop) -> None:
+        def step_of(node: Node) -> _Step | None:
+            step = node.metadata.get(_STEP)
+            return step if step in loop.alive else None
+
+        steps, line = (self.results or Results()).keeper(step_of)
+        if line is not None and steps > 1:
+            machine.report(FindingKind.GRAPH_RETENTION, line, *_CARRIED)
+        else:
+            machine.report(FindingKind.GRAPH_RETENTION, loop.appends or line or site, *_STORED)
 
     def conclude(self, trace: Trace) -> None:
         for site, loop in self._loops.items():
@@ -160,18 +200,5 @@ class Retention:
                 self._judge(site, loop)
         for total, (site, witnesses) in self._unused.items():
             if trace in witnesses:
-                retract = machine.report(FindingKind.GRAPH_RETENTION, site, *_NEVER_USED, trace)
+                retract = machine.report(FindingKind.GRAPH_RETENTION, site, *total.advice, trace)
                 total.retractions.append(retract)
-
-
-def _appending_line(frame: FrameType | None) -> Site | None:
-    """The line `something.append(name)` whose `name` has a graph. No operator shows such a line."""
-    if frame is None:
-        return None
-    code = list(dis.get_instructions(frame.f_code))
-    for method, argument, call in zip(code, code[1:], code[2:], strict=False):
-        if method.argval == "append" and "CALL" in call.opname and argument.positions:
-            value = frame.f_locals.get(argument.argval)
-            if isinstance(value, torch.Tensor) and value.grad_fn and argument.positions.lineno:
-                return sites.at(frame.f_code, argument.positions.lineno)
-    return None
