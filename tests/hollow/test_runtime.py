@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from audit import file_routes
+from audit.test_protection import snapshot
+
 pytestmark = pytest.mark.trial
 HERE = Path(__file__).parent
 
@@ -47,6 +50,22 @@ def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(a
     assert "SIGSEGV at train.py:4: ctypes.memset(0, 0, 1)" in report["failure"]
     assert [wait["line"] for wait in report["waits"]] == [2]
     assert not (tmp_path / "model.pt").exists()
+
+
+def test_no_route_changes_a_file(audit, tmp_path):
+    for number in range(len(file_routes.SEEN_BY_THE_GUARD) + len(file_routes.LIBRARIES) + 1):
+        file_routes.fill(tmp_path / "runs" / str(number))
+    before = snapshot(tmp_path / "runs")
+    source = (
+        "from audit import file_routes\n"
+        "for number, route in enumerate(file_routes.ALL):\n"
+        "    file_routes.run(route, f'{__file__[:-8]}runs/{number}')"
+    )
+    done, report = audit(source=source)
+    if report["files"]["protection"] != "overlay":
+        pytest.skip("this machine gives no overlay")
+    assert done.returncode == 0, done.stderr
+    assert snapshot(tmp_path / "runs") == before
 
 
 def test_a_branch_on_a_placeholder_fails_the_gates(audit):

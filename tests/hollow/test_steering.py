@@ -4,6 +4,7 @@ import linecache
 import runpy
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,6 +22,15 @@ class Meter:
         return self.total / self.count
 meter = Meter()
 meter.update(read())
+"""
+
+LIBRARY = """
+class EarlyStopping:
+    pass
+def evaluate(read):
+    metrics = {}
+    getattr(metrics, "__setitem__")("loss", read())
+    return metrics
 """
 
 # The line that decides ends in a comment with what it decides.
@@ -51,6 +61,10 @@ DECIDES = [
     "last = 1\nfor _ in rows:\n    if last > 0:  # branch\n        work()\n    last = read()",
     "bad = 0\nif read() > 1:\n    bad += 1\nif bad > 2:  # branch\n    work()",
     METER + "log = {}\nlog.update(a=read())\nif np.mean(log['a']):  # branch\n    work()",
+    "if trainer.evaluate(read)['loss'] > 1:  # branch\n    work()",
+    "stop = trainer.EarlyStopping()  # branch\ntrainer.evaluate(read)",
+    "def on_log(logs):\n    if logs['loss'] < 1:  # branch\n        work()\ntrainer.evaluate(read)",
+    "if read() > 1:  # branch\n    trainer.should_stop = True",
     METER + "if meter.mean < 1:  # branch\n    work()",
     """
     class Stopper:
@@ -81,6 +95,7 @@ HARMLESS = [
     "x = read()\nfor x in rows:\n    if x:\n        work()",
     "print(['cat', 'dog'][int(read())], np.full(3, read()))",
     "if read() > 0:  # hostwait: accept\n    work()",
+    "def on_log(logs):\n    if 'loss' in logs:\n        work()\nprint(trainer.evaluate(read))",
     METER + "if meter.count > 1:\n    print(meter.mean)",
 ]
 
@@ -105,6 +120,10 @@ def uses(tmp_path):
 
         methods = {"__float__": read, "__bool__": as_bool, "__index__": as_index}
         given = {"read": read, "tensor": type("Tensor", (), methods)(), "work": lambda: None}
+        library = tmp_path / "site-packages" / "trainer.py"
+        library.parent.mkdir()
+        library.write_text(LIBRARY)
+        given["trainer"] = SimpleNamespace(**runpy.run_path(str(library)))
         path = tmp_path / "train.py"
         path.write_text(f"import math, numpy as np; rows = [1, 2]\n{textwrap.dedent(program)}\n")
         runpy.run_path(str(path), given)

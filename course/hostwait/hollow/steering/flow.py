@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import builtins
 import dis
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hostwait.hollow.steering import names, patterns, source
@@ -16,6 +17,7 @@ from hostwait.trace import Site, sites
 from hostwait.trace.verdict import accepts
 
 _LONGEST_PATH = 4
+_IN_TORCH = re.compile(r"-packages/torch/")
 
 
 class Use(NamedTuple):
@@ -52,25 +54,45 @@ def first_use(stack: tuple[Position, ...], is_mask: bool = False) -> Use | None:
     `first_use(stack_of(sites.frames()))` is None if the value is only logged or tested for NaN.
     A use on a line with the comment `# hostwait: accept` does not count.
     """
-    returned = [_Value(None, (), is_mask)]
+    returned, is_in_a_library = [_Value(None, (), is_mask)], False
     for depth, position in enumerate(stack):
+        name = position.code.co_filename
         if depth and _is_comprehension(stack[depth - 1]):
             continue  # Its result was followed in the function around it, which is this frame.
-        name = position.code.co_filename
-        file = source.read(name)
-        node = file.node_at(position) if file else None
-        if node is None and not sites.is_library(name):
-            return Use("branch", Site(name, position.span[0]))  # Nothing shows that it is harmless.
-        if node is None:
+        others: Iterable[_Value | Use] = ()
+        if sites.is_library(name):
+            is_in_a_library |= not _IN_TORCH.search(name) and "-packages" in name
+        elif is_in_a_library:
+            # A trainer passes values on in ways that cannot be followed, so assume that it did.
+            returned, others = [*returned, _Value(None)], _in_callbacks()
+            is_in_a_library = False
+        if not returned:
             continue
-        steps = (step for value in returned for step in _arrive(position, node, value, not depth))
-        use, returned = _search(steps, patterns.function_of(node))
-        if use or not returned:
-            return use
+        file = source.read(name)
+        if node := file.node_at(position) if file else None:
+            steps = [s for value in returned for s in _arrive(position, node, value, not depth)]
+            use, returned = _search([*steps, *others], patterns.function_of(node))
+            if use:
+                return use
+        elif not sites.is_library(name):
+            return Use("branch", Site(name, position.span[0]))  # Nothing shows that it is harmless.
     return None
 
 
-def _search(start: _Steps, function: Node) -> tuple[Use | None, list[_Value]]:
+def _in_callbacks() -> _Steps:
+    """What a trainer hands to its callbacks."""
+    for name in names.STOP_EARLY:
+        for file in source.users_files(name):
+            if not file.definitions[name]:
+                yield from (_use("branch", call) for call in file.calls[name])
+    for file in source.users_files("def on_"):
+        hooks = (f for name, fs in file.definitions.items() if name.startswith("on_") for f in fs)
+        for parameter in (part for hook in hooks for part in ast.walk(hook)):
+            if isinstance(parameter, ast.arg) and parameter.arg in names.HOLD_METRICS:
+                yield from (_Value(node, (ANY,)) for node in source.readers(parameter))
+
+
+def _search(start: list[_Value | Use], function: Node) -> tuple[Use | None, list[_Value]]:
     """The first use, or else what the running `function` returns to its caller."""
     pending, returned = deque(start), []
     seen = set(pending)

@@ -35,3 +35,7 @@ ADD_AN_ELEMENT = _words("append appendleft add insert put setdefault")
 ADD_ALL_ELEMENTS = _words("extend update copy_ add_")
 KEEP_THE_ELEMENTS = _words("list tuple dict sorted reversed iter copy deepcopy tqdm")
 GIVE_AN_ELEMENT = _words("get pop popleft")
+
+# A trainer's callbacks that decide by a metric, and the parameters in which the user's get metrics.
+STOP_EARLY = ("EarlyStopping", "EarlyStoppingCallback")
+HOLD_METRICS = _words("logs metrics")

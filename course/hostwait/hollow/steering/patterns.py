@@ -34,7 +34,9 @@ def plain_targets(statements: list[Node]) -> list[Node] | None:
             targets.append(statement.target)
         elif not isinstance(statement, ast.Pass):
             return None
-    return targets if is_plain(targets) else None
+    # Another object's attribute may be a flag that a library acts on.
+    owners = (name_of(target.value) for target in targets if isinstance(target, ast.Attribute))
+    return targets if is_plain(targets) and set(owners) <= {"self"} else None
 
 
 def is_plain(expressions: Iterable[Node]) -> bool:
