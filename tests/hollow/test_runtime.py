@@ -7,6 +7,7 @@ import pytest
 
 from audit import file_routes
 from audit.test_protection import snapshot
+from audit.test_readme import commands
 
 pytestmark = pytest.mark.trial
 HERE = Path(__file__).parent
@@ -53,7 +54,7 @@ def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(a
 
 
 def test_no_route_changes_a_file(audit, tmp_path):
-    for number in range(len(file_routes.SEEN_BY_THE_GUARD) + len(file_routes.LIBRARIES) + 1):
+    for number in range(len(file_routes.ALL) + len(file_routes.LIBRARIES)):  # It may have more.
         file_routes.fill(tmp_path / "runs" / str(number))
     before = snapshot(tmp_path / "runs")
     source = (
@@ -66,6 +67,13 @@ def test_no_route_changes_a_file(audit, tmp_path):
         pytest.skip("this machine gives no overlay")
     assert done.returncode == 0, done.stderr
     assert snapshot(tmp_path / "runs") == before
+
+
+def test_the_readmes_commands(cuda_python, tmp_path):
+    for arguments in commands("cuda/bin/hostwait", tmp_path):
+        done = cuda_python("-m", "hostwait", *arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "The peak is" in done.stdout
 
 
 def test_a_branch_on_a_placeholder_fails_the_gates(audit):
