@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hostwait.trace import Cause, Site, WaitKind
 from hostwait.trace.log import Enter, Kernel, Leave, Log, Step, Sync, Work
 from hostwait.trace.replay import replay
 from hostwait.trace.run import Process, Run
+from render.test_figure import racing
 
 READ = Cause(WaitKind.SCALAR_READ, "item", Site("train.py", 9, "seen = loss.item()"))
 
@@ -69,7 +71,10 @@ def test_the_slow_step_among_3000_is_found_by_keyboard_on_a_phone(page, tmp_path
 
     ranks = [Process(training(5, 3, slow), f"rank {n}", n) for n, slow in enumerate((2, 4))]
     page.goto(write(tmp_path / "b.html", *ranks))
-    page.locator("article", has_text="rank 1").locator("code").first.click()
+    row = page.locator("article", has_text="rank 1")
+    row.locator("code").first.dblclick()
+    assert status.inner_text() == "" and page.evaluate("String(getSelection())")
+    row.get_by_role("button").click()
     assert "in step 4" in status.inner_text()
     page.get_by_label("Process").select_option("rank 0")
     page.locator("#strip").click(position={"x": 100, "y": 50})
@@ -81,3 +86,33 @@ def test_the_slow_step_among_3000_is_found_by_keyboard_on_a_phone(page, tmp_path
 def test_a_page_stays_small_however_long_the_run(tmp_path):
     write(tmp_path / "a.html", Process(training(3000, 150, slow=5)))
     assert Path(tmp_path / "a.html").stat().st_size < 2e6
+
+
+@pytest.mark.browser
+def test_a_step_of_a_run_whose_host_is_far_ahead_is_shown_alone(page, tmp_path):
+    log = Log()
+    for step in range(1, 301):
+        log.extend([Work(50), Kernel(f"kernel{step}", (0, 0), 5000), Step("SGD#0")])
+        log.extend([Sync(READ, 12, stream=(0, 0))] * (step % 100 == 0))
+    page.goto(write(tmp_path / "a.html", Process(replay(log))))
+    page.get_by_role("spinbutton").fill("234")
+    page.keyboard.press("Enter")
+    timeline = page.locator("#timeline")
+    assert "cuda:0, stream 0 (step 234)" in timeline.text_content()
+    assert timeline.locator(".name", has_text="kernel").all_text_contents() == ["kernel234"]
+    page.get_by_role("button", name="Show it on the host").click()
+    assert "Host waits (step 234)" in timeline.text_content()
+
+
+@pytest.mark.browser
+def test_a_race_leads_to_its_mark_on_the_timeline(page, tmp_path):
+    trace = racing()
+    trace.findings[0] = replace(trace.findings[0], why="It reads `<x>` early.")
+    page.goto(write(tmp_path / "a.html", Process(trace)))
+    assert page.locator("h1").inner_text().startswith("Fix the race first: a.py:7")
+    assert page.locator("#finding-0 code", has_text="<x>").count() == 1
+    assert "`" not in page.locator("main").inner_text()
+    page.get_by_role("button", name="Show it on the timeline").click()
+    assert page.locator("#timeline rect.race").count() == 2
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.closest('article').id") == "finding-0"

@@ -282,3 +282,41 @@ def test_source_text_stays_text_in_the_page(page):
     page.get_by_text("Show its longest wait").click()
     assert source in page.locator("#status").inner_text()
     assert page.locator("#injected, img").count() == 0
+
+
+def test_a_kernel_whose_time_was_lost_still_counts():
+    lost = [each | {"ts": 0.0, "dur": 0.0} if each["tid"] == 7 else each for each in READS]
+    for listed in (lost, sorted(lost, key=lambda each: each["ts"])):
+        trace = read(listed)
+        assert [wait.kind for wait in trace.waits] == [wait.kind for wait in read(READS).waits]
+        assert len(trace.launches) == 2 and trace.total_ms < 1
+    Path("lost.json").write_text(json.dumps(lost))
+    assert "The profiler lost the times of 2 kernels" in audit("lost.json").output
+
+
+@pytest.mark.parametrize(
+    "name", ["two\nlines.py", 'lib = Library("a", "b")\n', '{"device": "cpu"}', "c:\\src\\a.py"]
+)
+@pytest.mark.parametrize("padding", [0, *range(2**16 - 120, 2**16, 30)])
+def test_a_frames_name_that_the_profiler_did_not_escape_is_read(name, padding):
+    text = json.dumps([event("python_function", "NAME(1): step", 0, 500), *READS])
+    trace = read("[" + " " * padding + text[1:].replace("NAME", name))
+    assert [wait.file for wait in trace.waits] == [name.replace("\n", " ")] * 2
+
+
+def test_the_users_own_synchronize_is_not_blamed_on_torch():
+    frames = ["train.py(3): step", "torch/cuda/__init__.py(900): synchronize"]
+    calls = [
+        each
+        for at in (0, 100)
+        for each in (
+            event("python_function", frames[0], at, 90),
+            event("cuda_runtime", "cudaLaunchKernel", at + 1, 2, correlation=at + 1),
+            event("kernel", "sum", at + 4, 50, 7, correlation=at + 1, device=0, stream=7),
+            event("python_function", frames[1], at + 10, 60),
+            event("cuda_runtime", "cudaDeviceSynchronize", at + 11, 50),
+        )
+    ]
+    Path("own.json").write_text(json.dumps(calls))
+    output = audit("own.json").output
+    assert "Remedy: Remove it unless" in output and "belongs to torch" not in output

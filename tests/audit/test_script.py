@@ -45,7 +45,7 @@ def test_waits_are_listed_by_line_with_single_events_apart(audit_script):
         (8, "scalar-read", 6),
         (9, "explicit", 1),
     ]
-    repeated, once = run.out.split("Waits that happen once")
+    repeated, once = run.out.split("Start-up, checkpoints and single waits")
     assert f"6 waits   {Path('job/train.py')}:8   low, high = loss.item(), loss.item()" in repeated
     assert "train.py:5" in repeated
     assert "Remedy: " in repeated

@@ -151,7 +151,7 @@ def test_no_waits_is_no_pass_when_device_work_stayed_on_the_host(result, device,
 def test_a_race_with_a_hidden_test_does_not_quote_it():
     answer = "def f(g):\n    x = g()\n    with torch.cuda.stream(torch.cuda.Stream()): x.sum()"
     body = "checks.call(f, lambda: torch.full((2,), 7777.0, device='cuda'))"
-    assert "7777.0, device='cuda'))   (in the test)" in str(verdict(answer, body, hidden=False))
+    assert "line 2   x = g()" in str(verdict(answer, body, hidden=False))
     failed = verdict(answer, body)
     assert failed.reason == "race"
     assert "7777" not in str(failed)

@@ -129,3 +129,35 @@ def test_the_simulator_lists_the_same_waits(cuda_python, tmp_path):
     print(f"{len(real)} programs, {sum(map(bool, real.values()))} wait, {len(differences)} differ")
     for name, both in differences.items():
         assert f"`{name.partition('/')[2]}`" in documented, (name, both)
+
+
+@pytest.mark.parametrize("caught", ["KeyError", "torch.OutOfMemoryError"])
+def test_memory_is_reported_at_the_failure_unless_the_program_went_on(audit, caught):
+    source = (
+        "torch.empty(900 << 18, device='cuda')\n"
+        "torch.cuda.empty_cache()\n"
+        "held = torch.empty(600 << 18, device='cuda')\n"
+        f"try: held.clone()\nexcept {caught}: pass\n"
+        "torch.cuda.synchronize()"
+    )
+    done, report = audit("--memory", "1G", source=source)
+    has_failed = caught == "KeyError"
+    assert [holder["line"] for holder in report["memory"]["holders"]] == [4 if has_failed else 2]
+    assert report["memory"]["ran_out"] == ("ran out" in done.stdout) == has_failed
+    assert report["memory"]["caught_out_of_memory"] != has_failed
+    assert not any(wait["in_library"] for wait in report["waits"])
+
+
+def test_the_waits_of_a_function_that_is_compiled_in_every_step_repeat(audit):
+    source = (
+        "def backend(graph, inputs):\n"
+        "    torch.cuda.synchronize()  # As tuning a kernel does.\n"
+        "    return graph.forward\n"
+        "step = torch.compile(lambda x: x + 1, backend=backend, dynamic=False)\n"
+        "for size in range(2, 14): step(torch.ones(size, device='cuda'))"
+    )
+    _, report = audit(source=source)
+    (row,) = report["waits"]
+    assert (row["op"], row["count"], row["repeats"]) == ("torch.compile", 6, True)
+    notes = " ".join(report["notes"])
+    assert "2 one-off waits" in notes and "began to compile one function" in notes

@@ -14,6 +14,7 @@ from hostwait.hollow import build, runtime, stubs
 from hostwait.render import footprint
 from hostwait.trace import Site, Trace
 from hostwait.trace.footprint import Footprint, Holder, Part
+from hostwait.trace.run import Process, Run
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the hollow runtime needs Linux")
 NATIVE = Path(build.__file__).with_name("native")
@@ -119,7 +120,14 @@ def test_the_report_is_of_the_process_that_ran_out():
     parts = {Part.PARAMETERS: weights.size, Part.GRADIENTS: 0, Part.ACTIVATIONS: crumb.size}
     failed = Footprint(0, 4 << 30, sum(parts.values()), 7 << 29, parts, (weights, crumb), True)
     larger = failed._replace(allocated=4 << 30, ran_out=False)
-    assert footprint.fullest([Trace(), Trace(footprint=larger), Trace(footprint=failed)]) is failed
-    assert "ran out of the 4.0 GiB of cuda:0" in footprint.headline(failed)
-    assert footprint.split(failed) == "At the peak: parameters 3.0 GiB, activations 512 B."
-    assert footprint.holders(failed) == [weights]
+    peaks = [None, larger, larger._replace(ran_out=True, at_failure=failed)]
+    run = Run([Process(Trace(footprint=peak)) for peak in peaks], failure="OutOfMemoryError")
+    report = footprint.memory_report(run)
+    assert "ran out of the 4.0 GiB of cuda:0, with 3.0 GiB allocated" in report.headline
+    assert report.split == "At the failure: parameters 3.0 GiB, activations 512 B."
+    assert report.holders == [weights]
+
+    run.failure = ""
+    report = footprint.memory_report(run)
+    assert "The peak is 4.0 GiB" in report.headline and "caught the error" in report.headline
+    assert (report.json()["ran_out"], report.json()["caught_out_of_memory"]) == (False, True)

@@ -91,7 +91,7 @@ def test_a_failure_comes_first_with_its_diagnosis_even_if_its_test_was_deleted(n
     result = hostwait("check")
     assert result.exit_code == 1
     assert "[!] total_loss  [x] objective  [ ] epoch_mean" in result.output
-    assert "Next: mend total_loss" in result.output
+    assert "Next: fix total_loss" in result.output
     assert "line 2   return losses[0].new_full" in result.output
     assert "missing or changed: total_loss_waits." in result.output
     assert f"`hostwait restore {LESSON}`" in result.output

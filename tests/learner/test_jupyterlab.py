@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import time
 
 import pytest
@@ -158,6 +159,24 @@ def test_run_all_on_the_start_page_shows_progress_and_changes_no_file(address, p
     assert start.get_by_title("passed").count() == start.get_by_title("failed").count() == 1
 
     page.set_viewport_size({"width": 1280, "height": 700})
-    start.get_by_role("link", name="mend objective").click()
+    start.get_by_role("link", name="fix objective").click()
     lesson = page.locator(".jp-NotebookPanel:visible")
     lesson.locator(".jp-Cell.jp-mod-active", has_text="Exercise 2").wait_for()
+
+
+@pytest.mark.trial
+def test_a_terminal_finds_the_command_although_the_servers_output_goes_to_a_file(
+    address, page, tmp_path
+):
+    page.goto(address)
+    page.get_by_text("(ipykernel) | Idle").wait_for()
+    page.locator(".lm-MenuBar-itemLabel", has_text="File").click()
+    page.locator(".lm-Menu-itemLabel", has_text=re.compile("^New$")).click()
+    page.locator('.lm-Menu-item[data-command="terminal:create-new"]').click()
+    page.locator(".jp-Terminal .xterm-screen").click()
+    done, deadline = tmp_path / "course" / "done", time.monotonic() + 60
+    while not done.exists():  # The shell may not be ready for the first line.
+        assert time.monotonic() < deadline
+        page.keyboard.type("command -v hostwait > found; touch done\n")
+        page.wait_for_timeout(1000)
+    assert done.with_name("found").read_text().startswith(sysconfig.get_path("scripts"))

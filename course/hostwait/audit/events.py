@@ -26,6 +26,16 @@ _NOT_FINITE = re.compile(r'(?<=":)\s*-?(?:inf|nan|Infinity|NaN)(?=\s*[,}])')
 # ijson's C parser crashes the process on an integer that is too long for Python to convert.
 _TOO_LONG = re.compile(r"[0-9][0-9]{99,}")
 
+# The profiler writes a Python frame's name unescaped, even with quotes, backslashes or line breaks.
+_FRAME_NAME = '"python_function", "name": "'
+_BROKEN_NAME = re.compile(
+    rf"""({_FRAME_NAME})(?!(?:[^"\\]|\\["\\/bfnrtu])*+"\s*(?:,\s*"\w+"\s*:|\}}))"""
+    r"""(.{0,4000}?)(?=", "pid": )""",
+    re.DOTALL,
+)
+# JSON forbids these inside a string. Outside one, a space does what a line break does.
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
+
 
 def read_events(path: Path) -> Iterator[dict[str, Any]]:
     """Each event of the trace. A number with a fraction comes as a Decimal."""
@@ -115,10 +125,18 @@ class _Source:
         if not size:
             return b""
         chunk = self.text.read(size) + self.text.readline(size)
+        if (name := chunk.rfind(_FRAME_NAME)) >= 0 and chunk.find('"pid"', name) < 0:
+            chunk += self.text.read(4096) + self.text.readline(size)  # It may end inside that name.
         self.since_event += len(chunk)
         if self.since_event > MAX_EVENT_BYTES:
             raise not_a_trace(self.path, f"it has {MAX_EVENT_BYTES // 10**6} MB without an event")
-        return _NOT_FINITE.sub("null", _TOO_LONG.sub("9" * 20, chunk)).encode()
+        chunk = _BROKEN_NAME.sub(_escaped, chunk)
+        chunk = _NOT_FINITE.sub("null", _TOO_LONG.sub("9" * 20, chunk))
+        return chunk.encode().translate(_CONTROLS_TO_SPACES)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return found[1] + json.dumps(found[2].replace("\n", " "))[1:-1]
 
 
 def _events(path: Path, tokens: Iterator[tuple[str, Any]]) -> Iterator[dict[str, Any]]:

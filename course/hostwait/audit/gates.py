@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostwait.errors import UserError
-from hostwait.render.digest import JSON_FORMAT, JSON_VERSION, Digest, frequency, place_of
+from hostwait.render.digest import JSON_FORMAT, JSON_VERSION, Digest, frequency
 from hostwait.render.entries import Entry, Part
+from hostwait.render.places import place_of
 from hostwait.render.summary import one_line, plural
 from hostwait.trace import UNKNOWN_RACE
 from hostwait.trace.steps import Phase

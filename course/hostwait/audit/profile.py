@@ -20,7 +20,7 @@ from hostwait.audit.measured import log_of
 from hostwait.errors import UserError
 from hostwait.render.chrome_trace import EXTRAS, STEP
 from hostwait.render.display import Timeline
-from hostwait.render.summary import duration
+from hostwait.render.summary import duration, plural
 from hostwait.trace import HostWork, Launch, StepMark, Wait, Waits
 from hostwait.trace.run import Process, Run
 from hostwait.trace.steps import PROFILER_STEP
@@ -71,8 +71,9 @@ class _Recording:
         self.streams: dict[tuple[int, int], list[_Span]] = defaultdict(list)
         self.whole: list[_Span] = []
         self.extras: Extras | None = None
+        self.untimed = 0  # Kernels and copies whose times the profiler lost.
         self._origin: int | Decimal | None = None
-        for number, event in enumerate(read_events(path), 1):
+        for number, event in self._with_times(read_events(path)):
             try:
                 self._add(event)
             except (TypeError, ValueError, KeyError, ArithmeticError):
@@ -80,6 +81,29 @@ class _Recording:
                     f"{path} is damaged: event {number:,} has a missing or impossible field. "
                     "Export the trace again."
                 ) from None
+
+    def _with_times(self, events: Iterator[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The events and their numbers. Work whose time is lost, and given as 0, comes last.
+
+        It is put at the end of the call that launched it, and takes no time.
+        """
+        at_zero = []
+        for number, event in enumerate(events, 1):
+            role = _ROLES.get(str(event.get("cat")).lower())
+            if role in ("kernel", "copy") and event.get("ts") == 0:
+                at_zero.append((number, event))
+            else:
+                yield number, event
+        if not at_zero or not self._origin or self.extras:  # Then 0 is a true time.
+            yield from at_zero
+            return
+        self.untimed = len(at_zero)
+        spans = (span for spans in self.threads.values() for span in spans)
+        ends = {span.link: span.end for span in spans if span.role == "call"}
+        for number, event in at_zero:
+            link = event["args"].get("correlation") if isinstance(event.get("args"), dict) else None
+            if link is not None and (end := ends.get(_integer(link))) is not None:
+                yield number, event | {"ts": self._origin + Decimal(end) / 1000, "dur": 0}
 
     def _add(self, event: dict[str, Any]) -> None:
         args = event["args"] if isinstance(event.get("args"), dict) else {}
@@ -120,6 +144,11 @@ def read_run(path: Path) -> Run:
         trace.log = log_of(trace)
     else:
         run.gaps.append(Objection(Reason.UNAUDITED, _NO_DEVICE))
+    if recording.untimed:
+        trace.notes.append(
+            f"The profiler lost the times of {plural(recording.untimed, 'kernel')}, which "
+            "count here as taking no time. So the idle time is too high, and the savings are rough."
+        )
     return run
 
 

@@ -12,6 +12,7 @@ from hostwait.checks.inputs import Inputs, walk
 from hostwait.checks.testing import failure, running
 from hostwait.checks.values import Comparison
 from hostwait.recording import record
+from hostwait.render.memory import Budget, MemoryPicture
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Call":
@@ -90,9 +91,9 @@ class Call:
         A failure shows the memory over time.
         """
         peaks = self.trace.peak_bytes.items()
-        rise = max((peak - self._in_use.get(gpu, 0) for gpu, peak in peaks), default=0)
+        rise, gpu = max(((peak - self._in_use.get(n, 0), n) for n, peak in peaks), default=(0, 0))
         if rise > at_most:
-            running().picture = self.trace.memory()
+            running().picture = MemoryPicture({"": self.trace}, Budget(gpu, at_most))
             raise limits.too_much_memory(self._name, rise, at_most, hint)
 
     def takes(self, *, at_most_ms: float, hint: str = "") -> None:
@@ -101,6 +102,7 @@ class Call:
         if not passed or running().picture is None:
             self.show()
         if not passed:
+            self.trace.limit_ns = round(at_most_ms * 10**6)
             raise limits.too_slow(self._name, self.trace.total_ms, at_most_ms, hint)
 
     def is_detached(self) -> None:

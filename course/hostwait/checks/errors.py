@@ -2,17 +2,17 @@
 
 import ast
 import dis
+import inspect
 import linecache
-import textwrap
 import traceback
 from types import CodeType, FrameType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hostwait import syntax
 from hostwait.checks.failure import CheckFailed, NotAttempted, quote_line
 from hostwait.checks.history import HISTORY, Run
 
-_MOST_LINES = 6  # Of an error's message.
+_MOST_LINES, _MOST_CHARACTERS = 6, 600  # Of an error's message.
 
 # Part of torch's message, the mistake behind it, and a direction.
 _COMMON = (
@@ -74,7 +74,7 @@ def diagnose(
             f"{error.name or exercise} is not defined.",
             "",
             "Run the first code cell and the answer cell, and keep the names that were given.\n"
-            "If the answer cell shows an error, mend that first.",
+            "If the answer cell shows an error, fix that first.",
             "had an answer cell that did not run",
         )
     kind = type(error).__name__
@@ -99,9 +99,11 @@ def diagnose(
 
 def _said(error: BaseException | None) -> str:
     """The start of an error's message. Its lines are kept, as they may be a list or a table."""
-    text = f"{type(error).__name__}: {str(error).strip()}"[:2000]
-    lines = [part for line in text.splitlines() for part in textwrap.wrap(line, 96)]
-    return "\n".join(lines[:_MOST_LINES]) + " ..." * (len(lines) > _MOST_LINES)
+    whole = "\n".join(filter(None, f"{type(error).__name__}: {error}".strip().splitlines()))
+    start = "\n".join(whole.splitlines()[:_MOST_LINES])
+    if len(start) > _MOST_CHARACTERS:
+        start = start[:_MOST_CHARACTERS].rpartition(" ")[0]
+    return start + " ..." * (start != whole)
 
 
 def stale(exercise: str, test: FunctionType) -> CheckFailed | None:
@@ -126,7 +128,7 @@ def stale(exercise: str, test: FunctionType) -> CheckFailed | None:
         else:
             continue
         problem += " The kernel holds an earlier version, which was not tested."
-        return CheckFailed(textwrap.fill(problem, 96), hint, reason="stale")
+        return CheckFailed(problem, hint, reason="stale")
     return None
 
 
@@ -149,16 +151,19 @@ def _did_not_run(name: str, run: Run) -> Diagnosis:
         # IPython drops a cell's leading blank lines before it counts.
         skipped = next((at for at, line in enumerate(lines) if line.strip()), 0)
         number = min((error.lineno or 1) + skipped, len(lines))
+        # Python 3.13 has a private subclass for an unclosed bracket.
+        kind = next(each for each in type(error).__mro__ if not each.__name__.startswith("_"))
+        advice = ". Is a bracket or a quote left open?" * (error.msg == "incomplete input")
         return Diagnosis(
             f"The cell that defines {name} has a syntax error, so none of it ran.",
             quote_line(number, lines[number - 1].strip()),
-            f"{type(error).__name__}: {error.msg}\nMend it, run that cell, then run this one.",
+            f"{kind.__name__}: {error.msg}{advice}\nFix it, run that cell, then run this one.",
             "had a syntax error",
         )
     return Diagnosis(
         f"The cell that defines {name} stopped before it did so.",
         "",
-        f"{_said(error)}\nMend it, run that cell, then run this one.",
+        f"{_said(error)}\nFix it, run that cell, then run this one.",
         "had an answer cell that did not run",
     )
 
@@ -223,7 +228,8 @@ def _learners_line(
     if not places:
         return None
     # A test may reach the answer through a given function.
-    answer = getattr(test.__globals__.get(exercise), "__code__", None)
+    function: Any = test.__globals__.get(exercise)
+    answer = getattr(inspect.unwrap(function), "__code__", None)
     chosen = answer.co_filename if answer and answer.co_filename in dict(places) else places[0][0]
     file, line = [place for place in places if place[0] == chosen][-1]
     return line, linecache.getline(file, line).strip()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hostwait.checks.failure import CheckFailed
 from hostwait.checks.testing import failure
+from hostwait.render.footprint import size
 from hostwait.trace import Launch
 
 
@@ -23,7 +24,7 @@ def too_many_launches(
 
 
 def too_much_memory(author: str, peak: int, limit: int, hint: str) -> CheckFailed:
-    held, allowed = _size(peak), _size(limit)
+    held, allowed = size(peak), size(limit)
     if held == allowed:
         held, allowed = f"{peak:,} bytes", f"{limit:,} bytes"
     return failure(
@@ -41,10 +42,3 @@ def too_slow(author: str, took: float, limit: float, hint: str) -> CheckFailed:
         mistake="took too long",
         hint=hint or "Look for the gaps in the device's lane: what is the host doing then?",
     )
-
-
-def _size(count: int) -> str:
-    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} bytes"

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import textwrap
 from collections.abc import Callable
 
 from hostwait.checks.testing import clean_torch
@@ -22,8 +21,7 @@ def predict(guess: object) -> Callable[[Callable[[], object]], None]:
             with clean_torch():
                 answer = snippet()
         except Exception as error:
-            lines = f"{type(error).__name__}: {error}".splitlines()
-            print(*(textwrap.fill(line, 96) for line in lines), sep="\n", end="\n\n")
+            print(f"{type(error).__name__}: {error}".rstrip(), end="\n\n")
             answer = "error"
         verdict = "Right." if _agree(guess, answer) else f"The answer is {answer!r}."
         print(f"You predicted {guess!r}. {verdict}")

@@ -1,13 +1,13 @@
 """Fails a call whose result would depend on which stream, or the host, gets there first."""
 
 import re
-import textwrap
+from dataclasses import replace
 
 import torch
 
 from hostwait.checks.failure import CheckFailed
 from hostwait.checks.inputs import walk
-from hostwait.checks.testing import failure, running
+from hostwait.checks.testing import failure
 from hostwait.checks.waits import quote
 from hostwait.recording import record
 from hostwait.simulator.tensor import is_pinned
@@ -37,6 +37,7 @@ _FAULTS = {
     ),
 }
 
+_CALLER = Site("the caller", None, "(reads the result)")
 _UNJOINED = (
     "    the caller's next kernel, which reads the result",
     "That line writes the result on a side stream. Nothing makes the caller's stream wait for it, "
@@ -53,9 +54,9 @@ _UNARRIVED = (
 def found_in(author: str, trace: Trace, result: object) -> CheckFailed | None:
     """The first race within the call, or between it and the caller's use of its tensors."""
     if race := _first(trace):
-        # The lines stand above, where a hidden test's own are withheld.
+        # The lines are quoted above the explanation.
         why = re.sub(r" \(`.*?`\)", "", race.why)
-        return _failure(author, race, _quote(race.site), why, race.instead)
+        return _failure(author, race, quote(race.site), why, race.instead)
     if any(launch.stream for launch in trace.launches):
         with record() as afterwards, torch.no_grad():
             for _, value in walk("result", result):
@@ -63,6 +64,7 @@ def found_in(author: str, trace: Trace, result: object) -> CheckFailed | None:
                     value.clone()
         race = _first(afterwards)
         if race and race.kind is FindingKind.STREAM_RACE:
+            _add_to_picture(race, trace)
             return _failure(author, race, *_UNJOINED)
     return None
 
@@ -75,26 +77,30 @@ def not_arrived(author: str, trace: Trace, result: object) -> CheckFailed | None
         for _, value in walk("result", result):
             if isinstance(value, torch.Tensor) and is_pinned(value):
                 value.clone()
-    race = _first(afterwards)
-    return _failure(author, race, *_UNARRIVED) if race else None
+    if race := _first(afterwards):
+        _add_to_picture(race, trace)
+        return _failure(author, race, *_UNARRIVED)
+    return None
 
 
 def _first(trace: Trace) -> Finding | None:
     return next((finding for finding in trace.findings if finding.kind in RACES), None)
 
 
-def _quote(site: Site) -> str:
-    test = running()
-    return quote(site) + "   (in the test)" * (site.source in test.source and not test.hidden)
+def _add_to_picture(race: Finding, trace: Trace) -> None:
+    """The caller's side of the race came after the trace, so it is marked where the call ends."""
+    if race.other:
+        between = (*race.between[:1], trace.end)
+        trace.findings.append(replace(race, site=race.other, other=_CALLER, between=between))
 
 
 def _failure(author: str, race: Finding, later: str, *advice: str) -> CheckFailed:
     fault, mistake = _FAULTS[race.kind]
-    lines = dict.fromkeys([_quote(race.other), later] if race.other else [later])
+    lines = dict.fromkeys([quote(race.other), later] if race.other else [later])
     return failure(
         f"{author} {fault}.",
         reason="not-ready" if race.kind is FindingKind.READ_BEFORE_READY else "race",
         mistake=mistake,
         lines="\n".join(lines),
-        hint="\n".join(textwrap.fill(text, 96) for text in advice if text),
+        hint="\n".join(filter(None, advice)),
     )

@@ -1,10 +1,11 @@
 """Runs one test of an exercise, and knows which test is running."""
 
 import linecache
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TypeVar
@@ -15,16 +16,28 @@ from hostwait import simulator
 from hostwait.checks import reveal, variations
 from hostwait.checks.errors import diagnose, names_used, not_attempted, stale
 from hostwait.checks.failure import CheckFailed, NotAttempted
+from hostwait.checks.history import HISTORY
 from hostwait.checks.inputs import Inputs
 from hostwait.checks.variations import Variation
 from hostwait.regions import HIDDEN_TESTS, regions
 from hostwait.render.memory import MemoryPicture
-from hostwait.trace import Trace
+from hostwait.trace import Trace, sites
 
 _Case = TypeVar("_Case")
 
 # Failures with no cause of their own to name. In a variation, its hint replaces the test's.
 _EXPLAINED_BY_THE_VARIATION = ("value", "gradient", "raised")
+# After any other failure, such as a wrong value, the picture would look like a right answer's.
+_SEEN_IN_A_PICTURE = (
+    "waits",
+    "launches",
+    "slow",
+    "peak-memory",
+    "race",
+    "not-ready",
+    "unknown",
+    "requirement",
+)
 
 
 @dataclass
@@ -32,7 +45,6 @@ class RunningTest:
     exercise: str = "The answer"
     hidden: bool = False
     given: str = ""
-    source: frozenset[str] = frozenset()  # The lines of the test's own cell.
     picture: Trace | MemoryPicture | None = None
     variation: Variation = variations.PLAIN
     case: str = ""  # The name of the current item of `cases`.
@@ -93,16 +105,22 @@ def test(exercise: str, *, given: str = "", vary: str = "") -> Callable[[Functio
     def run(body: FunctionType) -> None:
         cell = linecache.getlines(body.__code__.co_filename)
         hidden = _is_hidden(cell, body.__code__.co_firstlineno)
-        state = RunningTest(exercise, hidden, given, frozenset(map(str.strip, cell)))
+        state = RunningTest(exercise, hidden, given)
         state.results = [] if "again" in vary.split() else None
         _running.append(state)
+        holds_the_answer = re.search(rf"\b(def|class) {re.escape(exercise)}\b", "".join(cell))
         try:
-            failed = _attempt(state, body, rounds)
+            with nullcontext() if holds_the_answer else sites.running_test(body.__code__):
+                failed = _attempt(state, body, rounds)
         finally:
             _running.pop()
-        if state.picture is not None and not hidden:
+        is_relevant = not failed or failed.reason in _SEEN_IN_A_PICTURE
+        if state.picture is not None and is_relevant and not hidden:
             _display(state.picture)
         if failed:
+            if HISTORY.is_live and not isinstance(failed, NotAttempted):
+                _display({"text/html": failed.html(), "text/plain": str(failed)}, raw=True)
+                failed.is_displayed = True
             raise failed from None
         title = "stands up to other inputs" if hidden else body.__name__.replace("_", " ")
         print(f"Passed: {exercise} {title}.")
@@ -155,12 +173,12 @@ def _with_inputs(failed: CheckFailed, error: BaseException, body: FunctionType) 
     return failed
 
 
-def _display(picture: Trace | MemoryPicture) -> None:
+def _display(shown: object, raw: bool = False) -> None:
     # The light install has no IPython. Where a notebook is running, it is imported already.
     if (ipython := sys.modules.get("IPython")) and ipython.get_ipython():
         from IPython.display import display
 
-        display(picture)
+        display(shown, raw=raw)
 
 
 def _is_hidden(cell: list[str], line: int) -> bool:

@@ -24,7 +24,7 @@ TOLERANCES = {
 }
 _MOST_SHOWN = 12
 _LOST_DIGITS = (
-    "Only the first digits are right. Look for a step through a narrower dtype,\n"
+    "Only the first digits are right. Look for a step through a narrower dtype, "
     "such as a tensor that is made as float32, or for a small number added for safety."
 )
 
@@ -45,7 +45,8 @@ class Comparison:
 
     def check(self, actual: Any, expected: Any, what: str) -> None:
         if _kind(actual) != _kind(expected):
-            forgot = "Does every path end in a return statement?" if actual is None else ""
+            has_no_result = actual is None and what == "the result"
+            forgot = "Does every path end in a return statement?" * has_no_result
             raise self._differs("type", what, f"is {_kind(actual)}", _kind(expected), forgot)
         if isinstance(expected, torch.Tensor):
             self._tensors(actual, expected, what)

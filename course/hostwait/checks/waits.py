@@ -1,13 +1,13 @@
 """Words the diagnosis for an answer that waited too often, or may have."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
 from hostwait.checks.failure import CheckFailed, quote_line
 from hostwait.checks.testing import failure, running
 from hostwait.trace import Site, Trace, Wait, WaitKind
+from hostwait.trace.sites import IN_TEST
 from hostwait.trace.verdict import Reason, judge
 
 _READ = (WaitKind.SCALAR_READ, WaitKind.COPY_TO_HOST)
@@ -77,15 +77,15 @@ def _too_many(author: str, waits: Sequence[Wait], limit: int, hint: str) -> Chec
         reason="waits",
         mistake=_mistake(worst, count),
         lines="\n".join(lines),
-        hint="\n".join(textwrap.fill(sentence, 96) for sentence in advice if sentence),
+        hint="\n".join(filter(None, advice)),
     )
 
 
 def quote(site: Site) -> str:
-    test = running()
-    if test.hidden and site.source in test.source:
-        return "    in a function that the test handed over"
-    return quote_line(site.line, site.source)
+    """A line as a diagnosis shows it. A hidden test keeps its own lines to itself."""
+    if site.file != IN_TEST:
+        return quote_line(site.line, site.source)
+    return "    the test's own code" if running().hidden else f"    the test   {site.source}"
 
 
 def _mistake(wait: Wait, count: int) -> str:

@@ -4,7 +4,7 @@ A notebook holds its answers, limits and tests itself, and uses only hostwait's 
 later changes to the generators cannot change how it is graded.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hostwait.exams.paper import HALFWAY_POINTS, Item, numbered
@@ -109,7 +109,14 @@ def _hidden(visible: str, hidden: str) -> str:
     return f"{visible}\n\n\n### BEGIN HIDDEN TESTS\n{hidden}\n### END HIDDEN TESTS"
 
 
-def _posing(item: Item, note: str) -> list[Node]:
+def _runnable(program: str) -> str:
+    """With its line numbers in comments, so that it can be copied and run."""
+    lines = program.splitlines()
+    width = max(map(len, lines))
+    return "\n".join(f"{line:{width}}  # {number}" for number, line in enumerate(lines, 1))
+
+
+def _posing(item: Item, note: str, listing: Callable[[str], str] = numbered) -> list[Node]:
     """The cells that come before the answer."""
     question, name = item.question, item.name
     head = f"## {item.number}. {item.kind.title}" + f"\n\n*{note}*" * bool(note)
@@ -123,7 +130,7 @@ def _posing(item: Item, note: str) -> list[Node]:
         ]
     given = f"This has run already:\n\n{_fenced(question.setup)}\n\nThen:" * bool(question.setup)
     form = f"Write your answer in this form: `{name} = {question.example}`."
-    parts = [head, given, _fenced(numbered(question.program)), item.task, form]
+    parts = [head, given, _fenced(listing(question.program)), item.task, form]
     return [_cell(f"{name}_prompt", "\n\n".join(filter(None, parts)), "markdown")]
 
 
@@ -204,16 +211,18 @@ def drill(title: str, again: str, items: Sequence[Item]) -> Node:
     cells.append(_cell("given_words", _DRILL_HELPERS))
     for item in items:
         name, question = item.name, item.question
-        cells += _posing(item, "")
+        note = "The answer cell starts as a copy of the slow version."
+        cells += _posing(item, note * isinstance(question, Repair), _runnable)
         if isinstance(question, Prediction):
             start, shown = f"{name} = ...  # YOUR ANSWER HERE", f"`{item.solution}`"
             test = (
                 f'{_form_test(name, question)}\n\n\n@checks.test("{name}")\ndef is_right():\n'
                 f'    right = fingerprint({name}) == "{_fingerprint(question)}"\n'
-                '    checks.require(right, "is not the right answer", hint="Try running it.")'
+                '    hint = "Copy the code into a new cell, and try running it."\n'
+                '    checks.require(right, "is not the right answer", hint=hint)'
             )
         else:
-            start = f"# A copy of the slow version. Repair it here.\n{item.code(question.faulty)}"
+            start = item.code(question.faulty)  # With the line numbers of the explanation.
             shown = f"One repair:\n\n{_fenced(item.solution)}"
             test = "\n\n\n".join(pair[0] for pair in _repair_tests(name, question, 0).values())
         why = (

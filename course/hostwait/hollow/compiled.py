@@ -1,5 +1,7 @@
 """Follows Triton kernels, Inductor's among them, which are launched from outside the dispatcher."""
 
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import wraps
 from types import FrameType
@@ -24,6 +26,13 @@ _ONE_OFF = {
     "torch._inductor.runtime.triton_heuristics": ("precompile", "autotune_to_one_config", "bench"),
     "triton.runtime.autotuner": ("_bench",),
 }
+_USUAL_COMPILES = 2  # For the first shapes, and again when a size turns out to vary.
+RECOMPILED = (
+    "torch.compile compiled this function again, because a guard failed, and compiling waits. "
+    "After its limit of recompilations, torch runs the function eagerly.",
+    "Set TORCH_LOGS=recompiles to see what changes between the calls. Keep a changing number in "
+    "a tensor, or pad the inputs to a few shapes.",
+)
 
 
 def is_compiling(frames: Iterable[FrameType]) -> bool:
@@ -32,6 +41,38 @@ def is_compiling(frames: Iterable[FrameType]) -> bool:
         if functions is not None and (not functions or frame.f_code.co_name in functions):
             return True
     return False
+
+
+def _compile_counts() -> Counter[object]:
+    """How often Dynamo has begun to compile each function."""
+    dynamo = sys.modules.get("torch._dynamo.convert_frame")
+    return Counter(getattr(dynamo, "FRAME_COMPILE_COUNTER", ()))
+
+
+def recompile_notes() -> list[str]:
+    """A note if a function was compiled too often. Not every compilation makes the host wait."""
+    most = max(_compile_counts().values(), default=0)
+    if most <= _USUAL_COMPILES:
+        return []
+    return [
+        f"torch.compile began to compile one function {most:,} times. The time that compiling "
+        f"takes is not in this report. {RECOMPILED[1]}"
+    ]
+
+
+class Recompiles:
+    """Tells whether the latest compilation was of a function that keeps being compiled again."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[object] = Counter()
+        self._is_recurring = False
+
+    def is_recurring(self) -> bool:
+        counts = _compile_counts()
+        if compiled := counts - self._counts:
+            self._is_recurring = max(counts[frame] for frame in compiled) > _USUAL_COMPILES
+        self._counts = counts
+        return self._is_recurring
 
 
 def install() -> None:

@@ -12,8 +12,19 @@ from hostwait.hollow.guesses import Guesses
 from hostwait.hollow.ledger import Ledger
 from hostwait.hollow.machine import Block, Call, Launch, Listener, Stall, Stream, machine
 from hostwait.hollow.runtime import Kind
-from hostwait.trace import GRAPH_REPLAY, Cause, Frame, Site, Trace, Unknown, costs, sites
-from hostwait.trace.log import Allocate, Entry, Follow, Free, Kernel, Log, Opening, Record, Sync
+from hostwait.trace import GRAPH_REPLAY, Cause, Frame, Site, Trace, Unknown, WaitKind, costs, sites
+from hostwait.trace.log import (
+    Allocate,
+    Entry,
+    Follow,
+    Free,
+    Kernel,
+    Log,
+    Opening,
+    OutOfMemory,
+    Record,
+    Sync,
+)
 from hostwait.trace.replay import Clock
 from hostwait.trace.verdict import Objection, Reason
 
@@ -28,6 +39,7 @@ class Journal(Listener):
         self.placeholder_reads: dict[tuple[Site, Frame | None], None] = {}
         self.guesses = Guesses()
         self.one_off_waits = 0
+        self._recompiles = compiled.Recompiles()
         self.stubs: dict[str, Site] = {}
         self.foreign_kernels: dict[Site, None] = {}
         self.failures: dict[Site, str] = {}
@@ -73,8 +85,13 @@ class Journal(Listener):
 
     def stalled(self, stall: Stall) -> None:
         cause = None
-        if compiled.is_compiling(sites.frames()):
+        is_compiling = compiled.is_compiling(sites.frames())
+        if is_compiling and not self._recompiles.is_recurring():
             self.one_off_waits += not stall.continues
+        elif is_compiling and not stall.continues:
+            site, path = places.here()
+            site, texts = site._replace(via=""), (*compiled.RECOMPILED, stall.scope)
+            cause = Cause(WaitKind.EXPLICIT, "torch.compile", site, *texts, path[:1])
         elif not stall.continues:
             site, path = places.here()
             op, rule = causes.cause_of(stall, next(sites.frames(), None), path)
@@ -114,9 +131,9 @@ class Journal(Listener):
     def ran_backward(self) -> None:
         self.ledger.survey()
 
-    def ran_out(self) -> None:
-        self.ledger.ran_out = True
-        self.ledger.survey()
+    def ran_out(self, device: int) -> None:
+        self.ledger.note_failure(device)
+        self.write(OutOfMemory(device, machine.runtime.capacity.value, machine.reserved[device]))
 
     def read_placeholder(self, call: Call | None) -> None:
         if not compiled.is_compiling(sites.frames()):

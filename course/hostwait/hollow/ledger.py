@@ -59,7 +59,7 @@ class _Peak:
 
 class Ledger:
     def __init__(self) -> None:
-        self.ran_out = False
+        self._at_failure: Footprint | None = None
         self.is_stepping = False
         self._live: dict[int, _Entry] = {}
         self._peaks: defaultdict[int, _Peak] = defaultdict(_Peak)
@@ -114,26 +114,35 @@ class Ledger:
             if entry := self._live.get(block.number):
                 entry.part = part
 
+    def note_failure(self, device: int) -> None:
+        self.survey(always=True)
+        live = [entry for entry in self._live.values() if entry.device == device]
+        self._at_failure = self._describe(device, live, machine.reserved[device])
+
     def footprint(self) -> Footprint | None:
         """Of the device with the highest peak."""
         self.survey(always=True)
         device = max(self._peaks, key=lambda device: self._peaks[device].size, default=0)
         peak = self._peaks[device]
-        if not peak.size and not self.ran_out:
+        if not peak.size and not self._at_failure:
             return None
         live = (e for e in self._live.values() if e.device == device and e.number <= peak.last)
+        found = self._describe(device, [*live, *peak.gone], self._reserved.get(device, 0))
+        return found._replace(ran_out=bool(self._at_failure), at_failure=self._at_failure)
+
+    def _describe(self, device: int, entries: list[_Entry], reserved: int) -> Footprint:
         groups: defaultdict[tuple[Part, Site, Frame | None], list[int]] = defaultdict(list)
-        for entry in (*live, *peak.gone):
+        for entry in entries:
             groups[entry.part, entry.site._replace(via=""), entry.origin].append(entry.size)
         holders = [Holder(sum(sizes), len(sizes), *key) for key, sizes in groups.items()]
         return Footprint(
             device,
             capacity=machine.runtime.capacity.value,
-            allocated=peak.size,
-            reserved=self._reserved.get(device, 0),
+            allocated=sum(entry.size for entry in entries),
+            reserved=reserved,
             parts={part: sum(h.size for h in holders if h.part is part) for part in Part},
             holders=tuple(sorted(holders, key=lambda holder: -holder.size)),
-            ran_out=self.ran_out,
+            ran_out=True,
         )
 
 

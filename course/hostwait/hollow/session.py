@@ -56,6 +56,8 @@ def _install() -> None:
 
 
 def _conclude(journal: "Journal") -> None:
+    from hostwait.hollow import compiled
+
     trace = journal.trace
     # Work on the host is not watched, so a run with none on the device is taken to have had some.
     trace.host_ops = 1
@@ -71,6 +73,7 @@ def _conclude(journal: "Journal") -> None:
         trace.notes.append(notes.placeholders(journal.placeholder_reads))
     if journal.has_spared:
         trace.notes.append(notes.SPARED)
+    trace.notes += compiled.recompile_notes()
     if journal.one_off_waits:
         trace.notes.append(notes.one_off_waits(journal.one_off_waits))
     if journal.stubs:

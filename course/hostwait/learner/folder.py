@@ -1,5 +1,6 @@
 """A learner's own copy of the course. Nothing here replaces a file that holds their work."""
 
+import glob
 import hashlib
 import itertools
 import json
@@ -97,17 +98,23 @@ def restore(folder: Path, lesson: str) -> Restored:
     with _writing(folder):
         if _is_readable(mine) and editors.may_be_open(folder):
             return _beside(mine, fresh)
-        kept = _set_aside(mine) if mine.exists() and mine.read_bytes() != fresh else None
-        if not mine.exists():
-            _write(mine, fresh)
+        if mine.exists() and mine.read_bytes() == fresh:
+            return Restored(mine)
+        mine.parent.mkdir(parents=True, exist_ok=True)
+        with drafting(mine) as draft:  # On a full disk this fails before anything is renamed.
+            draft.write_bytes(fresh)
+            kept = _set_aside(mine) if mine.exists() else None
     return Restored(mine, kept)
 
 
+def fresh_copies(notebook: Path) -> list[Path]:
+    """The copies that `restore` has put beside a notebook, the oldest first."""
+    copies = notebook.parent.glob(f"{glob.escape(notebook.stem)}.fresh-*.ipynb")
+    return sorted(copies, key=lambda path: (len(path.name), path.name))
+
+
 def _beside(mine: Path, fresh: bytes) -> Restored:
-    copies = sorted(
-        (path for path in mine.parent.iterdir() if path.name.startswith(f"{mine.stem}.fresh-")),
-        key=lambda path: (len(path.name), path.name),
-    )
+    copies = fresh_copies(mine)
     if copies and copies[-1].read_bytes() == fresh:
         return Restored(copies[-1], is_beside=True)
     if copies and editors.in_a_cell():  # Or every Run All would make another.
@@ -161,5 +168,5 @@ def _writing(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(
             f"Cannot write to {error.filename or folder}: {error.strerror}. "
-            "Your notebooks are unharmed. Mend that, or name another folder."
+            "Your notebooks are unharmed. Fix that, or name another folder."
         ) from None

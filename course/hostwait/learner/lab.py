@@ -1,6 +1,7 @@
 """Opens a learner's folder in JupyterLab."""
 
 import os
+import shlex
 import sysconfig
 from pathlib import Path
 
@@ -22,8 +23,12 @@ def launch(folder: Path) -> None:
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     os.chdir(folder)
+    # With no shell named and its output in a file, Jupyter starts a login shell. That resets PATH.
+    shell = shlex.quote(os.environ.get("SHELL") or "sh")
+    terminal = [f"--ServerApp.terminado_settings=shell_command={shell}"] * (os.name != "nt")
     LabApp.launch_instance(
         [
+            *terminal,
             f"--ServerApp.root_dir={Path.cwd()}",
             "--ServerApp.allow_root=True",
             f"--LabApp.default_url=/lab/tree/{START}",

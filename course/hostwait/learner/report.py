@@ -1,5 +1,6 @@
 """A learner's progress as the object that `hostwait check --json` prints, with the next step."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from hostwait.errors import command
 from hostwait.learner import folder as folders
 from hostwait.learner.progress import Progress, State, Task
+from hostwait.notebooks.editions import is_as_released
+from hostwait.notebooks.reading import Unreadable, read_cells
 
 VERSION = 1
 
@@ -66,7 +69,22 @@ def notes(progress: Progress) -> list[str]:
             f"These cells of the lesson are missing or changed: {', '.join(altered[:6])}{more}. "
             "Your answers were checked against the originals, as they are in grading."
         )
+    if (copy := _worked_copy(progress)) and not progress.is_done:
+        found.append(
+            f"Your answers in {copy.name} are not checked. Only {progress.path.name} is. "
+            "Copy your answers into it, or swap the names of the two files."
+        )
     return found
+
+
+def _worked_copy(progress: Progress) -> Path | None:
+    """The newest copy from `hostwait restore` that holds an answer."""
+    for copy in reversed(folders.fresh_copies(progress.path)):
+        with suppress(Unreadable):
+            answers = [cell for cell in read_cells(copy) if cell.marks.get("solution")]
+            if not all(map(is_as_released, answers)):
+                return copy
+    return None
 
 
 def restore_command(progress: Progress) -> str | None:

@@ -1,5 +1,6 @@
 """A learner's progress in words, and what they should do next."""
 
+import shutil
 import textwrap
 from pathlib import Path
 
@@ -29,13 +30,18 @@ def lesson(progress: Progress) -> str:
             used = 0
         lines[-1] += style(item, fg=colour)
         used += len(item)
-    notes = [
-        textwrap.fill(note, _WIDTH, break_long_words=False, break_on_hyphens=False)
-        for note in report.notes(progress)
-    ]
+    notes = list(map(_wrapped, report.notes(progress)))
     if restore := report.restore_command(progress):  # On one line, to be copied.
         notes.append(f"For a fresh copy, with your work kept: `{restore}`")
     return "\n".join([*lines, *(style(textwrap.indent(n, "  "), fg="yellow") for n in notes)])
+
+
+def _wrapped(text: str) -> str:
+    """For the terminal's width. Indented lines are code, and stay as they are."""
+    width = min(shutil.get_terminal_size((_WIDTH + 2, 0)).columns - 2, _WIDTH)
+    wrapper = textwrap.TextWrapper(max(width, 20), break_long_words=False, break_on_hyphens=False)
+    lines = text.splitlines()
+    return "\n".join(line if line.startswith(" ") else wrapper.fill(line) for line in lines)
 
 
 def conclusion(course: list[Progress], folder: Path | None) -> str:
@@ -60,7 +66,7 @@ def _next(course: list[Progress], folder: Path | None) -> str:
     if task is None:
         return f"Next: get a fresh copy of {each.path}"
     if task.state is State.FAILED:
-        return f"Next: mend {task.name} in {each.path}\n\n{task.diagnosis}"
+        return f"Next: fix {task.name} in {each.path}\n\n{_wrapped(task.diagnosis)}"
     return (
         f"Next: {'the written answer ' * task.in_words}{task.name} in {each.path}\n"
         "If you have already written it, save the notebook and check again."

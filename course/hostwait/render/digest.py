@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hostwait.render import footprint
+from hostwait.render import advice
 from hostwait.render.entries import Entry, Part
-from hostwait.render.remedies import installed_name
-from hostwait.render.summary import basis, duration, plural, short_op
-from hostwait.trace import Frame, Site
+from hostwait.render.footprint import memory_report
+from hostwait.render.summary import basis, duration, plural
 from hostwait.trace.run import Run
 from hostwait.trace.steps import Phase
 from hostwait.trace.verdict import Objection, stayed_on_host
 
 JSON_FORMAT = "hostwait-audit"
 JSON_VERSION = 1
-_WORTH_FIXING = 0.01  # Of the whole run.
-_MOST_NAMED = 4
 
 
 class Digest:
@@ -39,7 +35,7 @@ class Digest:
             key=lambda entry: (-(entry.saves_ns or 0), -entry.blocked_ns),
         )
         traces = run.traces
-        self.footprint = footprint.fullest(traces)  # Only the hollow runtime has one.
+        self.memory = memory_report(run)
         self.total_waits = sum(len(trace.waits) for trace in traces)
         self.findings = Counter(found for trace in traces for found in trace.findings).most_common()
         self.unknown = list(dict.fromkeys(unknown for t in traces for unknown in t.unknown))
@@ -82,41 +78,20 @@ class Digest:
         return max(max(part.waits_by_step.values(), default=0) for part in self.parts)
 
     @property
-    def advice(self) -> str:
-        """One sentence: what to fix first, and what that would gain."""
-        priced = [entry for entry in self.entries if entry.saves_ns is not None]
-        if not priced:
-            return ""
-        free = [e for e in priced if not e.accepted and e.phase is not Phase.START_UP]
-        best = next((entry for entry in free if entry.repeats), free[0] if free else None)
-        part = max(self.parts, key=lambda part: part.together_ns)
-        if part.together and part.together_ns > 1.25 * ((best and best.saves_ns) or 0):
-            names = list(dict.fromkeys(map(place_of, part.together)))
-            if len(names) == 1:
-                return f"Fix the waits at {names[0]} first: {self._gain(part.together_ns, part)}."
-            if len(names) > _MOST_NAMED:
-                names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
-            return (
-                f"Fix {', '.join(names[:-1])} and {names[-1]} together, as they hide each other: "
-                f"{self._gain(part.together_ns, part)}."
-            )
-        if best:
-            part = next(part for part in self.parts if part.process is best.process)
-            saved = best.saves_ns or 0
-            if saved >= _WORTH_FIXING * part.lanes.total_ns:
-                return f"Fix {place_of(best)} first: {self._gain(saved, part)}."
-            if best.repeats:
-                return (
-                    f"No wait costs much. At best, fix {place_of(best)}: {self._gain(saved, part)}."
-                )
-        return "No wait that repeats is left to fix."
+    def opening(self) -> list[str]:
+        """The report's first sentences, the most serious first. The last is the count of waits."""
+        findings = [finding for finding, _ in self.findings]
+        serious, waits = advice.most_serious(self.run, findings), self.advice
+        if waits in ("", advice.NOTHING_LEFT):
+            serious = serious or advice.about_findings(findings)
+            # Beside a fault, or where some waits are not known, this would be false comfort.
+            waits *= not (serious or self.unknown or self.run.gaps)
+        return list(filter(None, [advice.about_memory(self.memory), serious, waits, self.headline]))
 
-    def _gain(self, saved_ns: int, part: Part) -> str:
-        share = saved_ns / (part.lanes.total_ns or 1)
-        return (
-            f"that would save an estimated {duration(saved_ns)} of {duration(part.lanes.total_ns)} "
-            f"({'under 1%' if share < 0.01 else f'{share:.0%}'}, {self.basis} time)"
-        )
+    @property
+    def advice(self) -> str:
+        """Which wait to fix first, and what that would gain."""
+        return advice.about_waits(self.parts, self.entries)
 
     @property
     def totals(self) -> str:
@@ -130,7 +105,11 @@ class Digest:
 
     @property
     def sections(self) -> dict[str, list[Entry]]:
-        apart = "Set apart from the steps" if self.lead.steps.whole else "Waits that happen once"
+        apart = (
+            "Set apart from the steps"
+            if self.lead.steps.whole
+            else "Start-up, checkpoints and single waits"
+        )
         sections = {
             "Waits that repeat": [e for e in self.entries if e.repeats and not e.accepted],
             apart: [e for e in self.entries if not e.repeats and not e.accepted],
@@ -147,7 +126,7 @@ class Digest:
             "target": self.target,
             "simulated": lead.trace.simulated,
             "failure": self.failure or None,
-            "advice": self.advice or None,
+            "advice": self.opening[0] if len(self.opening) > 1 else None,
             "passed": None if self.objections is None else not self.objections,
             "objections": [{"reason": o.reason, "text": o.text} for o in self.objections or []],
             "total_waits": self.total_waits,
@@ -156,7 +135,7 @@ class Digest:
             "idle_ms": lead.lanes.idle_ns / 1e6 if self.sees_device else None,
             "steps": len(lead.steps),
             "peak_bytes": max(peaks, default=0 if lead.trace.simulated else None),
-            "memory": footprint.as_json(self.footprint),
+            "memory": self.memory and self.memory.json(),
             "waits": [_entry_json(entry) for entry in self.entries],
             "together": [
                 {
@@ -175,27 +154,6 @@ class Digest:
             "files": self.run.files._asdict(),
         }
         return json.dumps(report, indent=2) + "\n"
-
-
-def location(site: Site | Frame) -> str:
-    """Such as "models/net.py:41", from the current folder if the file is inside it."""
-    if site.file is None:
-        return ""
-    file = installed_name(site.file)
-    with suppress(ValueError, OSError):
-        file = str(Path(file).relative_to(Path.cwd()))
-    return f"{file}:{site.line}" if site.line else file
-
-
-def place_of(entry: Entry) -> str:
-    """The shortest words that tell a reader which wait is meant."""
-    cause, inside = entry.cause, entry.library_line
-    frame = inside or (cause.path[0] if cause.path else None)
-    if frame and not frame.line:
-        return f"{short_op(cause.op)} in {frame.function}()"
-    if inside:
-        return f"the wait at {location(inside)}"
-    return location(cause.site) or f"{short_op(cause.op)}{' in ' * bool(cause.label)}{cause.label}"
 
 
 def frequency(entry: Entry) -> str:
@@ -234,6 +192,7 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
         "rank": entry.process.rank,
         "process": entry.process.name or None,
         "accepted": entry.accepted,
+        "prevents_a_race": entry.prevents_a_race or (None if entry.needed else False),
         "why": cause.why,
         "instead": entry.remedy,
     }

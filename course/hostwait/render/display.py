@@ -16,6 +16,8 @@ from hostwait.trace import Trace
 class _Picture:
     """Shows as a picture in a notebook, and as text elsewhere."""
 
+    limit_ns = 0  # A time limit to draw, if the work took longer.
+
     def _traces(self) -> dict[str, Trace]:
         raise NotImplementedError
 
@@ -24,7 +26,7 @@ class _Picture:
 
     def svg(self) -> str:
         """The picture, as a self-contained SVG document."""
-        return draw(self._panels())
+        return draw(self._panels(), limit_ns=self.limit_ns)
 
     def memory(self) -> MemoryPicture:
         """A picture of the device memory in use, which names the lines that hold its peak."""
@@ -34,7 +36,7 @@ class _Picture:
         return self.svg()
 
     def _repr_html_(self) -> str:
-        return figure.html(self._panels())
+        return figure.html(self._panels(), limit_ns=self.limit_ns)
 
     def __repr__(self) -> str:
         return describe_all(self._panels())

@@ -9,9 +9,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from hostwait.render.lanes import Lanes
-from hostwait.render.remedies import in_library, remedy
+from hostwait.render.remedies import in_library, remedy, with_ordering
 from hostwait.render.summary import length_ns, statement
 from hostwait.trace import Cause, Frame
+from hostwait.trace.ordering import Needed, needed_waits
 from hostwait.trace.run import Process
 from hostwait.trace.savings import estimate
 from hostwait.trace.steps import Phase, Steps, named_phase
@@ -30,6 +31,7 @@ class Entry:
     per_step: float | None = None
     by_step: Counter[int] = field(default_factory=Counter)
     saves_ns: int | None = None
+    needed: Needed | None = None  # If removing these waits would add a race, or might.
 
     @property
     def count(self) -> int:
@@ -38,6 +40,10 @@ class Entry:
     @property
     def repeats(self) -> bool:
         return self.phase.repeats
+
+    @property
+    def prevents_a_race(self) -> bool:
+        return bool(self.needed and self.needed.race)
 
     @property
     def accepted(self) -> bool:
@@ -55,7 +61,7 @@ class Entry:
     def remedy(self) -> str:
         if self.phase is Phase.START_UP and self.cause.site.file is None:
             return "None is needed if it happens once."  # It may well be a model.
-        return remedy(self.cause, self.phase)
+        return with_ordering(remedy(self.cause, self.phase), self.cause, self.needed)
 
     def absorb(self, other: Entry) -> None:
         self.numbers = array("I", sorted(self.numbers + other.numbers))
@@ -81,7 +87,13 @@ class Part:
         self.together: list[Entry] = []  # Waits that hide each other.
         self.together_ns = 0
         if trace.log is not None:
-            in_loop = [n for n, e in enumerate(self.entries) if e.repeats and not e.accepted]
+            for group, needed in needed_waits(trace.log, self.groups).items():
+                self.entries[group].needed = needed
+            in_loop = [
+                group
+                for group, entry in enumerate(self.entries)
+                if entry.repeats and not entry.accepted and not entry.prevents_a_race
+            ]
             savings = estimate(trace.log, self.groups, in_loop)
             for entry, saved in zip(self.entries, savings.alone, strict=True):
                 entry.saves_ns = round(saved * 1000)

@@ -1,8 +1,9 @@
-"""A timeline as HTML: a picture laid out for the window's width, and its events in words."""
+"""Pictures as HTML: laid out for the window's width, and described in words."""
 
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable
 from html import escape
 
 from hostwait.render.lanes import Lanes
@@ -14,23 +15,33 @@ MIDDLE = 520
 _BY_WINDOW = {"(min-width: 1100px)": WIDTH, "(max-width: 700px)": 340}
 
 
-def html(panels: dict[str, Lanes], *, notes: bool = True) -> str:
+def responsive(draw_at: Callable[[int], str], description: str) -> str:
+    """A <picture> with alt text. `draw_at(width)` gives the SVG document for one width."""
+
     def address(width: int) -> str:
-        picture = draw(panels, notes=notes, width=width)
-        return f"data:image/svg+xml;base64,{b64encode(picture.encode()).decode()}"
+        return f"data:image/svg+xml;base64,{b64encode(draw_at(width).encode()).decode()}"
 
     sources = "".join(
         f'<source media="{window}" srcset="{address(width)}">'
         for window, width in _BY_WINDOW.items()
     )
-    alt = escape(" ".join(describe_all(panels).split()))
+    alt = escape(" ".join(description.split()))
+    image = f'<img src="{address(MIDDLE)}" alt="{alt}" style="max-width:100%">'
+    return f"<picture>{sources}{image}</picture>"
+
+
+def html(panels: dict[str, Lanes], *, notes: bool = True, limit_ns: int = 0) -> str:
+    """A timeline, with its events as a list below it."""
+    picture = responsive(
+        lambda width: draw(panels, notes=notes, width=width, limit_ns=limit_ns),
+        describe_all(panels),
+    )
     lists = "".join(
         (f"<p>{escape(name)}</p>" if name else "")
         + f"<ol>{''.join(f'<li>{escape(event)}</li>' for event in order_of_events(lanes))}</ol>"
         for name, lanes in panels.items()
     )
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><picture>{sources}'
-        f'<img src="{address(MIDDLE)}" alt="{alt}" style="max-width:100%"></picture>'
+        f'<div class="tex2jax_ignore mathjax_ignore">{picture}'
         f"<details><summary>The order of events, in words</summary>{lists}</details></div>"
     )

@@ -3,7 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const LANE = 44, BAR = 22, AXIS = 22, STRIP = 56, SHORTEST = 2000;
-let data, part, from, to, step = null, marked = null;
+let data, part, from, to, step = null, marked = null, onHost = false;
 
 function duration(ns) {
   const [size, unit] = ns >= 999.5e6 ? [1e9, "s"] : ns >= 999.5e3 ? [1e6, "ms"] : [1e3, "µs"];
@@ -47,9 +47,45 @@ function nameOf(lane, index) {
   return name < 0 ? "several" : lane.kind === "wait" ? data.rows[name] : part.names[name];
 }
 
+// Where the steps begin and end in a lane. The host may be many steps ahead of the device.
+const edgesOf = (lane) => (lane.kind === "kernel" ? part.deviceEdges : part.hostEdges);
+
+function stepsInView(lane) {
+  const edges = edgesOf(lane), margin = (to - from) * 0.05;
+  const first = Math.max(after(edges, from + margin), 1);
+  const last = Math.min(after(edges, to - margin), edges.length - 1);
+  if (first > last) return "";
+  return first === last ? ` (step ${number(first)})` : ` (steps ${number(first)} to ${number(last)})`;
+}
+
+// Draws the edges of the steps, and fades all but the one that is chosen.
+function drawStepsIn(svg, lane, x, y, width) {
+  const edges = edgesOf(lane), first = after(edges, from), last = after(edges, to);
+  if (step !== null && !marked) {
+    for (const [left, right] of [[0, x(edges[step])], [x(edges[step + 1]), width]]) {
+      shape(svg, "rect", { x: left, y, width: right - left, height: BAR, class: "other" });
+    }
+  }
+  for (let i = first; i < last && last - first < width / 25; i++) {
+    shape(svg, "line", { x1: x(edges[i]), x2: x(edges[i]), y1: y - 2, y2: y + BAR + 2, class: "edge" });
+  }
+}
+
+// Rings the two sides of each race, and joins them.
+function drawRaces(svg, x) {
+  for (const sides of Object.values(part.findings)) {
+    const centres = sides.filter(([, start, end]) => end >= from && start <= to).map(([lane, start, end]) => {
+      const y = lane * LANE + LANE - BAR - 3, width = x(end) - x(start) + 6;
+      shape(svg, "rect", { x: x(start) - 3, y, width, height: BAR, class: "race" });
+      return `${x(start) - 3 + width / 2},${y + BAR / 2}`;
+    });
+    shape(svg, "polyline", { points: centres.join(" "), class: "race", "stroke-dasharray": "3 2" });
+  }
+}
+
 function drawLane(svg, lane, top, width) {
   const x = (time) => Math.min(Math.max(((time - from) / (to - from)) * width, 0), width);
-  shape(svg, "text", { x: 0, y: top + 14, class: "title" }, lane.title);
+  shape(svg, "text", { x: 0, y: top + 14, class: "title" }, lane.title + stepsInView(lane));
   const y = top + LANE - BAR - 3;
   shape(svg, "rect", { x: 0, y, width, height: BAR, class: "track" });
   // A span too thin to see darkens its column by the share of it that it fills.
@@ -73,6 +109,7 @@ function drawLane(svg, lane, top, width) {
     const opacity = Math.min(0.3 + 0.7 * share, 1);
     if (share) shape(svg, "rect", { x: column, y, width: 1, height: BAR, class: lane.kind, opacity });
   });
+  drawStepsIn(svg, lane, x, y, width);
   if (marked && lane.kind === "wait" && marked.end >= from && marked.start <= to) {
     const left = x(marked.start), size = Math.max(x(marked.end) - left, 2);
     shape(svg, "rect", { x: left, y: y - 1, width: size, height: BAR + 2, class: "marked" });
@@ -90,11 +127,7 @@ function drawTimeline() {
     shape(svg, "line", { x1: left, x2: left, y1: bottom, y2: bottom + 16, class: "tick" });
     shape(svg, "text", { x: left + 4, y: bottom + 15 }, offset ? `+${duration(offset)}` : duration(from));
   }
-  const first = after(part.stepStarts, from), last = after(part.stepStarts, to);
-  for (let i = first; i < last && last - first < width / 25; i++) {
-    const left = x(part.stepStarts[i]);
-    shape(svg, "line", { x1: left, x2: left, y1: 18, y2: bottom, class: "edge" });
-  }
+  drawRaces(svg, x);
   byId("view").textContent =
     `Showing ${duration(to - from)} of ${duration(part.total)}, in ${data.basis} time.`;
 }
@@ -138,6 +171,7 @@ function say(text, row = null) {
   byId("status").textContent = text;
   byId("back").hidden = row === null;
   byId("back").dataset.row = row;
+  byId("side").hidden = true;
 }
 
 function chooseStep(index) {
@@ -145,14 +179,22 @@ function chooseStep(index) {
   byId("step").value = index === null ? "" : index + 1;
 }
 
-function showStep(index) {
+function showStep(index, hostSide = false) {
   if (part.slowest === null || Number.isNaN(index)) return;
   chooseStep(Math.min(Math.max(Math.round(index), 0), part.stepTimes.length - 1));
-  const start = part.stepStarts[step], end = part.stepEnds[step], margin = (end - start) * 0.03;
+  const host = part.hostEdges.slice(step, step + 2), device = part.deviceEdges.slice(step, step + 2);
+  // If other steps lie between the host's part and the device's, one of the two is shown.
+  const isApart = host[1] < device[0] || device[0] - host[0] > 2 * (device[1] - device[0]);
+  onHost = hostSide;
+  const [start, end] = !isApart ? [host[0], device[1]] : onHost ? host : device;
+  const margin = (end - start) * 0.03;
   const aside = step < part.firstWhole ? ", with the start-up" : step === part.slowest ? ", the slowest" : "";
   marked = null;
   show(start - margin, end + margin);
-  say(`Step ${number(step + 1)}${aside}: ${duration(part.stepTimes[step])}.`);
+  const lead = isApart ? ` The host began it ${duration(device[0] - host[0])} before the device did.` : "";
+  say(`Step ${number(step + 1)}${aside}: ${duration(part.stepTimes[step])}.${lead}`);
+  byId("side").hidden = !isApart;
+  byId("side").textContent = onHost ? "Show it on the device" : "Show it on the host";
 }
 
 function showAll() {
@@ -168,7 +210,7 @@ function mark(start, end, row, title) {
   marked = { start, end };
   chooseStep(inStep ? index : null);
   const where = inStep ? ` in step ${number(index + 1)}` : "";
-  say(`${title} ${duration(end - start)}${where}: ${data.rows[row]}`, row);
+  say(`${title} ${duration(end - start)}${where}: ${data.rows[row]}`, `row-${row}`);
 }
 
 function showLongest(row) {
@@ -177,6 +219,19 @@ function showLongest(row) {
   const [start, end] = part.longest[row], margin = Math.max(end - start, 50e3);
   mark(start, end, row, "Longest wait,");
   show(start - margin, end + margin);
+  goToTimeline();
+}
+
+function showFinding(finding) {
+  showPart(data.parts.findIndex((other) => finding in other.findings));
+  const times = part.findings[finding].flatMap((side) => side.slice(1));
+  const start = Math.min(...times), end = Math.max(...times), margin = Math.max(end - start, 50e3) / 2;
+  show(start - margin, end + margin);
+  say(`${data.findings[finding]}. Both sides are ringed.`, `finding-${finding}`);
+  goToTimeline();
+}
+
+function goToTimeline() {
   byId("timeline").focus({ preventScroll: true });
   byId("explorer").scrollIntoView();
 }
@@ -209,7 +264,7 @@ function pick(share, y) {
 
 function goBack() {
   if (byId("back").hidden) return;
-  const row = byId(`row-${byId("back").dataset.row}`);
+  const row = byId(byId("back").dataset.row);
   row.querySelector("button").focus({ preventScroll: true });
   row.scrollIntoView({ block: "center" });
 }
@@ -220,7 +275,8 @@ function showPart(index) {
   byId("steps").hidden = part.slowest === null;
   if (part.slowest !== null) {
     byId("step").max = part.stepTimes.length;
-    byId("step-facts").textContent =
+    byId("step-facts").textContent = part.stepTimes.length === 1 ?
+      `The one step took ${duration(part.stepTimes[0])}.` :
       `The slowest of ${number(part.stepTimes.length)} steps is step ${number(part.slowest + 1)}, ` +
       `at ${duration(part.stepTimes[part.slowest])}. The median is ${duration(part.median)}.`;
   }
@@ -229,6 +285,7 @@ function showPart(index) {
 
 const ACTIONS = {
   in: () => zoom(0.5), out: () => zoom(2), all: showAll, back: goBack,
+  side: () => showStep(step, !onHost),
   left: () => pan(-0.25), right: () => pan(0.25),
   previous: () => showStep((step ?? 1) - 1), next: () => showStep((step ?? -1) + 1),
   slowest: () => showStep(part.slowest), later: () => nextWait(1), earlier: () => nextWait(-1),
@@ -247,12 +304,10 @@ function listen() {
   for (const button of document.querySelectorAll("[data-action]")) {
     button.onclick = ACTIONS[button.dataset.action];
   }
-  for (const row of document.querySelectorAll("article[data-row]")) {
-    row.querySelector("button").hidden = false;
-    row.onclick = (event) => {
-      const isReading = event.target.closest("details") || String(getSelection());
-      if (event.target.closest("button") || !isReading) showLongest(Number(row.dataset.row));
-    };
+  for (const button of document.querySelectorAll("article button")) {
+    const { row, finding } = button.closest("article").dataset;
+    button.hidden = !row && !data.parts.some((each) => finding in each.findings);
+    button.onclick = () => (row ? showLongest(Number(row)) : showFinding(Number(finding)));
   }
   byId("step").onchange = (event) => showStep(event.target.valueAsNumber - 1);
   if (byId("process")) byId("process").onchange = (event) => showPart(event.target.value);
@@ -294,6 +349,8 @@ async function start() {
     each.stepTimes = each.stepEnds;
     each.stepStarts = sums(each.stepStarts);
     each.stepEnds = sums(each.stepEnds);
+    each.hostEdges = [...each.stepStarts, each.lastMark];
+    each.deviceEdges = [0, ...each.stepEnds];
   }
   byId("explorer").hidden = false;
   listen();

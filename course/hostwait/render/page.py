@@ -6,6 +6,7 @@ import base64
 import gzip
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,10 +16,12 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from hostwait.render import footprint, summary, templates
-from hostwait.render.digest import Digest, frequency, location, place_of
+from hostwait.render import figure, footprint, summary, templates
+from hostwait.render.digest import Digest, frequency
 from hostwait.render.entries import Part
 from hostwait.render.memory import MemoryPicture
+from hostwait.render.places import location, place_of
+from hostwait.trace import Finding, Launch
 
 MOST_SPANS = 160_000  # About 1.3 MB at worst. Beyond that, neighbours are drawn as one.
 _AROUND = 200  # The spans on each side of a row's longest wait that keep their detail.
@@ -31,6 +34,7 @@ def render(digest: Digest) -> str:
     template = templates.load(
         _HERE / "page.html",
         {
+            "code_spans": _code_spans,
             "duration": summary.duration,
             "frequency": frequency,
             "location": location,
@@ -41,14 +45,17 @@ def render(digest: Digest) -> str:
         finalize=lambda value: summary.printable(value) if type(value) is str else value,
     )
     rows = {entry: number for number, entry in enumerate(digest.entries)}
+    findings = [finding for finding, _ in digest.findings]
     share = MOST_SPANS // len(digest.parts)
     data = {
         "basis": digest.basis,
         "lead": digest.parts.index(digest.lead),
         "parts": [
-            _Timeline(part, [rows[e] for e in part.entries]).data(share) for part in digest.parts
+            _Timeline(part, [rows[e] for e in part.entries]).data(share, findings)
+            for part in digest.parts
         ],
         "rows": [f"{place_of(entry)}  {entry.source[:120]}" for entry in digest.entries],
+        "findings": [f"{location(f.site)} {summary.FINDING_TITLES[f.kind]}" for f in findings],
     }
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)
     script = (_HERE / "page.js").read_text("utf-8")
@@ -64,9 +71,18 @@ def render(digest: Digest) -> str:
     )
 
 
+def _code_spans(text: str) -> Markup:
+    """The text as HTML, with what it quotes in backticks as code."""
+    pieces = re.split("`([^`]+)`", summary.printable(text))
+    forms = Markup("{}"), Markup("<code>{}</code>")
+    return Markup().join(forms[number % 2].format(piece) for number, piece in enumerate(pieces))
+
+
 def _memory_picture(digest: Digest) -> Markup:
-    traces = [t for t in digest.run.traces if t.footprint and t.footprint is digest.footprint]
-    return Markup(MemoryPicture({"": traces[0]}).svg() if traces else "")
+    if (memory := digest.memory) is None:
+        return Markup()
+    picture = MemoryPicture({"": memory.trace}, at_failure=memory.at_failure)
+    return Markup(figure.responsive(picture.svg, repr(picture)))
 
 
 class _Timeline:
@@ -85,14 +101,17 @@ class _Timeline:
         for launch in chain(trace.backlog, trace.launches):
             span = launch.start, launch.end, self._name(launch.op)
             streams.setdefault((launch.device, launch.stream), []).append(span)
-        for (device, stream), spans in sorted(streams.items()):
-            self.lanes.append((f"cuda:{device}, stream {stream}", "kernel", spans))
+        self.lane_of: dict[tuple[int, int], int] = {}
+        for key, spans in sorted(streams.items()):
+            self.lane_of[key] = len(self.lanes)
+            title = f"cuda:{key[0]}, stream {trace.stream_names.get(key, key[1])}"
+            self.lanes.append((title, "kernel", spans))
         self.longest = {
             row: max((waits[n] for n in entry.numbers), key=lambda wait: wait[1] - wait[0])
             for row, entry in zip(rows, part.entries, strict=True)
         }
 
-    def data(self, most: int) -> dict[str, Any]:
+    def data(self, most: int, findings: Sequence[Finding]) -> dict[str, Any]:
         part, ns = self.part, self.part.lanes.ns
         steps = part.steps.spans() if part.steps.whole else []
         slowest = max(part.steps.whole, key=lambda step: steps[step][2], default=None)
@@ -111,10 +130,23 @@ class _Timeline:
             "longest": {row: [ns(start), ns(end)] for row, (start, end, _) in self.longest.items()},
             "stepStarts": _differences(ns(start) for start, _, _ in steps),
             "stepEnds": _differences(ns(end) for _, end, _ in steps),
+            "lastMark": ns(part.steps.marks[-1].time) if steps else 0,
+            "findings": {
+                findings.index(finding): [self._side(side) for side in finding.between]
+                for finding in part.trace.findings
+                if finding.between
+            },
             "firstWhole": part.steps.first,
             "slowest": slowest,
             "median": steps and median(steps[step][2] for step in part.steps.whole) * 1000,
         }
+
+    def _side(self, side: Launch | float) -> tuple[int, int, int]:
+        """The lane, the start and the end of a launch, or of a moment on the host."""
+        ns = self.part.lanes.ns
+        if isinstance(side, Launch):
+            return self.lane_of.get((side.device, side.stream), 0), ns(side.start), ns(side.end)
+        return 0, ns(side), ns(side)
 
     def _name(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))

@@ -19,7 +19,7 @@ from hostwait.render.summary import (
     waiting_lines,
 )
 from hostwait.render.text import describe_all
-from hostwait.trace import Launch
+from hostwait.trace import RACES, Launch
 
 WIDTH = 760
 MARGIN, LEFT, RIGHT = 16, 80, WIDTH - 24
@@ -41,14 +41,19 @@ LEGEND = {
 }
 
 
-def draw(panels: dict[str, Lanes], *, notes: bool = True, width: int = WIDTH) -> str:
-    """An SVG document. A panel's name is its heading, and may be empty."""
+def draw(
+    panels: dict[str, Lanes], *, notes: bool = True, width: int = WIDTH, limit_ns: int = 0
+) -> str:
+    """An SVG document. A panel's name is its heading, and may be empty.
+
+    With `limit_ns`, a dashed line marks the time by which the work should have been done.
+    """
     total_ns = max(lanes.total_ns for lanes in panels.values()) or 10**6
     picture = _Picture(width, total_ns)
     for number, (name, lanes) in enumerate(panels.items()):
         if number:
             picture.divider()
-        picture.panel(name, lanes)
+        picture.panel(name, lanes, limit_ns)
     picture.axis()
     picture.legend(list(panels.values()))
     for name, lanes in panels.items():
@@ -76,9 +81,10 @@ class _Picture:
         step = next(step for step in steps if scale.total_ns <= most_ticks * step)
         self.ticks = range(0, scale.total_ns + 1, step)
 
-    def panel(self, name: str, lanes: Lanes) -> None:
+    def panel(self, name: str, lanes: Lanes, limit_ns: int) -> None:
         self._heading(name, lanes)
         self._callouts(lanes)
+        self.y += 14 * bool(limit_ns)
         streams = lanes.streams[:MOST_STREAMS]
         host, device = marks.sort_into_lanes(lanes, streams, self.scale)
         host_top = self.y
@@ -105,9 +111,11 @@ class _Picture:
         if not lanes.total_ns:
             self._aside(0, tops[streams[0]], "Nothing ran on the device.")
         for key, top in tops.items():
-            self._name_stream(key, streams, top)
+            self._name_stream(key, streams, top, lanes.trace.stream_names.get(key))
             self._lane(device[key], top)
         self._races(lanes, host_top, tops)
+        if limit_ns:
+            self._limit(limit_ns, host_top)
         if lanes.host_ns < lanes.total_ns:
             self._aside(lanes.host_ns, host_top, f"done after {duration(lanes.host_ns)}")
 
@@ -180,6 +188,12 @@ class _Picture:
             if rings:
                 self.shapes.append(svg.ring(rings, f"M{joint}"))
 
+    def _limit(self, ns: int, top: int) -> None:
+        run = ("alert b", f"limit {duration(ns)}")
+        self.shapes.append(svg.dashed(f"M{self._x(ns)} {top - 14}V{self.y}"))
+        left = self.scale.x(ns) - svg.width(run) - 5
+        self.shapes.append(svg.text(left if left > 0 else self.scale.x(ns) + 5, top - 5, run))
+
     def _wrap(self, x: float, needed: float) -> float:
         """`x` if there is room from there, and otherwise the start of a new row."""
         if x + needed <= self.right:
@@ -219,6 +233,8 @@ class _Picture:
     def _heading(self, name: str, lanes: Lanes) -> None:
         self.y += 16
         waits = plural(len(lanes.trace.waits), "wait") if lanes.trace.waits else "no waits"
+        if races := sum(finding.kind in RACES for finding in lanes.trace.findings):
+            waits = f"{plural(races, 'race')}, {waits}"
         total = f"{duration(lanes.total_ns)} ({basis(lanes.trace)})"
         summary = ("ink big" if name else "ink big b", f"{waits} in {total}")
         blocked = f"host blocked {duration(lanes.blocked_ns)}"
@@ -294,11 +310,11 @@ class _Picture:
                 if top > y + LINK_GAP:
                     yield f"M{target} {y + LINK_GAP}V{top}"
 
-    def _name_stream(self, key: Stream, keys: list[Stream], top: int) -> None:
+    def _name_stream(self, key: Stream, keys: list[Stream], top: int, own_name: str | None) -> None:
         device, stream = key
         name = f"cuda:{device}" if any(other for other, _ in keys) else "Device"
         if any(other for _, other in keys):
-            which = f"stream {stream}" if stream else "default"
+            which = own_name or (f"stream {stream}" if stream else "default")
             self.shapes.append(svg.text(self.margin, top + 11, ("ink b", name)))
             self.shapes.append(
                 svg.text(

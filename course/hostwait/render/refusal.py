@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from hostwait.render.remedies import remedy
+from hostwait.render.remedies import remedy, with_ordering
 from hostwait.render.text import explain_waits, list_waits
-from hostwait.trace import Trace
+from hostwait.trace import Trace, Wait
+from hostwait.trace.ordering import needed_waits
 from hostwait.trace.run import Run
 from hostwait.trace.verdict import Objection, Reason, is_accepted, judge
 
@@ -17,13 +17,17 @@ def refusal(traces: Sequence[Trace], objections: Sequence[Objection]) -> str:
     for objection in objections:
         paragraphs.append(objection.text)
         if objection.reason is Reason.TOO_MANY:
-            fitting = cache(remedy)
-            waits = (wait for trace in traces for wait in trace.waits)
-            counted = [
-                replace(w, instead=fitting(w.cause)) for w in waits if not is_accepted(w.cause)
-            ]
-            paragraphs.append(explain_waits(counted))
+            paragraphs.append(explain_waits([w for trace in traces for w in _with_remedies(trace)]))
     return "\n\n".join(paragraphs)
+
+
+def _with_remedies(trace: Trace) -> list[Wait]:
+    """The waits that count, each with the remedy that fits its place."""
+    groups = {cause: group for group, cause in enumerate(trace.waits.tally())}
+    numbers = [groups[wait.cause] for wait in trace.waits]
+    needed = needed_waits(trace.log, numbers) if trace.log else {}
+    fitting = {c: with_ordering(remedy(c), c, needed.get(group)) for c, group in groups.items()}
+    return [replace(w, instead=fitting[w.cause]) for w in trace.waits if not is_accepted(w.cause)]
 
 
 def synopsis(run: Run) -> dict[str, Any]:

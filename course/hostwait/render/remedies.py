@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 
+from hostwait.render.summary import place
 from hostwait.rules import general
-from hostwait.trace import Cause, Frame
+from hostwait.trace import Cause, FindingKind, Frame, WaitKind
+from hostwait.trace.ordering import Needed
 from hostwait.trace.sites import is_library
 from hostwait.trace.steps import Phase, moves_a_model, named_phase
 
@@ -61,12 +63,51 @@ def remedy(cause: Cause, phase: Phase | None = None) -> str:
     )
 
 
+def with_ordering(plain: str, cause: Cause, needed: Needed | None) -> str:
+    """The `plain` remedy, or a safe one if removing the wait would add a race."""
+    if needed is None:
+        return plain
+    if (race := needed.race) is None:
+        return (
+            "Races are not looked for here, and this wait may prevent one. If it orders two "
+            "streams, use wait_stream() in its place. If the host then uses the memory of a "
+            "non-blocking copy, wait for an event recorded after that copy. Otherwise, remove it."
+        )
+    earlier, later = (place(use.site) or "another line" for use in (race.earlier, race.later))
+    if race.later.stream is None:
+        verb = "changes" if race.later.writes else "reads"
+        safe = (
+            f"This wait prevents a race: {later} {verb} pinned memory that the copy at {earlier} "
+            f"uses. Record an event after that copy, and synchronize on it just before {later}."
+        )
+    elif race.kind is FindingKind.FREED_WHILE_IN_USE:
+        safe = (
+            f"This wait prevents a race: {later} may get memory that {earlier} uses on another "
+            "stream. Call record_stream() on that tensor before it is freed."
+        )
+    else:
+        safe = (
+            f"This wait prevents a race between {earlier} and {later}, on different streams. Make "
+            "the second stream wait for the first with wait_stream(), which does not stop the host."
+        )
+    is_only_order = cause.kind is WaitKind.EXPLICIT
+    return f"{safe} {'Only then remove this wait.' if is_only_order else f'After that: {plain}'}"
+
+
 def in_library(cause: Cause) -> bool:
     """Whether the line that waits is a library's, and not the user's own."""
     path = cause.path
     if _in_backward(cause) and all(package(frame) == "torch" for frame in path[1:]):
         return False  # The line that starts autograd's engine tells nobody anything.
+    if len(path) > 1 and cause.site.file and _only_synchronizes(path):
+        return is_library(path[0].file)
     return len(path) > 1 or (bool(path) and (cause.site.file is None or is_library(path[0].file)))
+
+
+def _only_synchronizes(path: tuple[Frame, ...]) -> bool:
+    """Whether the user called one of torch's functions whose whole purpose is to wait."""
+    waits = ("synchronize", "empty_cache")
+    return all(package(frame) == "torch" and frame.function in waits for frame in path[1:])
 
 
 def _in_backward(cause: Cause) -> bool:

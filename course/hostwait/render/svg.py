@@ -94,6 +94,11 @@ def lines(kind: str, pieces: Iterable[str], opacity: float = 1) -> str:
     return f'<path class="{kind}" fill="none"{faint} d="{path}"/>' if path else ""
 
 
+def dashed(path: str) -> str:
+    """The line that marks a limit."""
+    return f'<path class="lead" fill="none" stroke-width="2" stroke-dasharray="5 3" d="{path}"/>'
+
+
 def ring(shapes: Iterable[Box], joint: str) -> str:
     """Outlines that stand out on any bar, and a dashed line between them."""
     path = "".join(

@@ -10,8 +10,9 @@ from collections.abc import Hashable, Iterator
 from click import style
 
 from hostwait.render import footprint
-from hostwait.render.digest import Digest, frequency, location
+from hostwait.render.digest import Digest, frequency
 from hostwait.render.entries import Entry
+from hostwait.render.places import location
 from hostwait.render.summary import (
     FINDING_TITLES,
     duration,
@@ -46,7 +47,7 @@ class _Report:
 
     def lines(self) -> Iterator[str]:
         digest = self.digest
-        first, *rest = filter(None, [digest.advice, digest.headline, digest.totals])
+        first, *rest = *digest.opening, digest.totals
         yield from (style(line, bold=True) for line in self._wrap(first))
         yield from (line for text in rest for line in self._wrap(text))
         for number, (title, entries) in enumerate(digest.sections.items()):
@@ -66,7 +67,7 @@ class _Report:
             yield self._row(short_op(unknown.op), location(unknown.site), unknown.site.source)
         yield from _more(len(digest.unknown) - self.rows, "operator")
         objections = [objection.text for objection in digest.objections or []]
-        notes = [n for n in [*digest.notes, digest.failure] if n and n not in objections]
+        notes = [n for n in digest.notes if n not in [first, *rest, *objections]]
         yield from [""] * bool(notes)
         yield from (line for note in notes for line in self._wrap(note))
         if objections:
@@ -95,7 +96,7 @@ class _Report:
         for number, alike in enumerate(rows[:most]):
             entry = alike[0]
             yield from self._entry(entry, [other.process.name or "parent" for other in alike])
-            if is_first and number < self.explained:
+            if (is_first and number < self.explained) or (entry.needed and entry.repeats):
                 yield from self._explain(entry.cause.why, entry.remedy)
         yield from _more(len(rows) - most, "line")
 
@@ -122,13 +123,13 @@ class _Report:
         yield from (style(s, dim=True) for s in self._wrap("; ".join(filter(None, facts)), INDENT))
 
     def _memory(self) -> Iterator[str]:
-        if not (peak := self.digest.footprint):
+        if not (memory := self.digest.memory):
             return
         yield from _title("Memory")
-        yield from self._wrap(f"{footprint.headline(peak)} {footprint.split(peak)}", "  ")
-        for holder in footprint.holders(peak)[: max(3, min(self.rows, 8))]:
+        yield from self._wrap(f"{memory.headline} {memory.split}", "  ")
+        for holder in memory.holders[: max(3, min(self.rows, 8))]:
             line = holder.origin or holder.site
-            tag = f"{footprint.size(holder.size)} {holder.part}"
+            tag = f"{footprint.size(holder.size)} {holder.part or ''}".rstrip()
             yield self._row(tag, location(line), one_line(line.source))
         yield from (style(line, dim=True) for line in self._wrap(footprint.LEFT_OUT, "  "))
 

@@ -64,7 +64,8 @@ def order_of_events(lanes: Lanes) -> Iterator[str]:
         return duration(lanes.ns(end) - lanes.ns(start))
 
     def runs(launch: Launch) -> str:
-        stream = f"stream {launch.stream} of " if launch.stream else ""
+        name = trace.stream_names.get((launch.device, launch.stream), launch.stream)
+        stream = f"stream {name} of " if launch.stream else ""
         when = f"from {at(launch.start)} to {at(launch.end)}"
         what = "a copy" if launch.is_copy else short_op(launch.op)
         return f"launches {what}, which runs on {stream}cuda:{launch.device} {when}"

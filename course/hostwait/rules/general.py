@@ -116,7 +116,8 @@ SYNCHRONIZE_DEVICE = Rule(
     ("torch.cuda.synchronize()", "torch.accelerator.synchronize()"),
     WaitKind.EXPLICIT,
     why="The code asks the host to wait until every stream on the device is idle.",
-    instead="Remove it unless you are timing something or about to read a non-blocking copy.",
+    instead="Remove it unless you are timing something or about to use the memory of a "
+    "non-blocking copy. If it orders two streams, use wait_stream in its place.",
     evidence="docstring of torch.cuda.synchronize",
 )
 SYNCHRONIZE_STREAM = Rule(

@@ -6,6 +6,7 @@ and frees wait in `pending` until there are many, or until somebody asks for a t
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,8 +14,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from hostwait import forks
-from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, hazards
-from hostwait.trace.log import Entry, Log, Sync, Window
+from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, hazards, sites
+from hostwait.trace.log import Entry, Log, Stream, Sync, Window
 from hostwait.trace.races import MOST_VIEWS, Race, Races, Use
 from hostwait.trace.replay import Clock
 
@@ -25,6 +26,7 @@ _UNSEEN_READS = (
     "This copy goes to memory that an earlier NumPy array can read, and such reads are not seen. "
     "Call .numpy() after you have waited for the copy."
 )
+_SELECTS_A_STREAM = re.compile(r"(?:cuda\.stream\(|^with )(?:self\.)?([\w.\[\]]+)[):]")
 
 
 class Journal:
@@ -46,6 +48,7 @@ class Journal:
         self.pending: list[Entry] = []
         self.batch = _BATCH
         self.has_streams = False  # Besides the default ones.
+        self.stream_names: dict[Stream, str] = {}
         self._may_race = False
         # Each looks for a write to pinned memory that torch did not see, and says if it is through.
         self.watches: deque[Callable[..., bool]] = deque()
@@ -108,10 +111,21 @@ class Journal:
                     1,
                 )  # A finding is there as soon as its line ran.
 
+    def name_stream(self, stream: Stream) -> None:
+        """Takes the stream's name from the user's `with` statement that is selecting it.
+
+        It reads the source, because a look at the frame's variables would keep tensors alive.
+        """
+        site = sites.here()
+        names = _SELECTS_A_STREAM.findall(site.source)
+        if stream[1] and site.line and not site.via and len(names) == 1:
+            for known in (self.stream_names, *(trace.stream_names for trace in self.traces)):
+                known[stream] = names[0]
+
     def _report_race(self, race: Race) -> None:
         for findings in lacking(race.kind, race.freed or race.later.site, self.traces):
             between = self._when(race.earlier) + self._when(race.later)
-            findings.append(hazards.explain(race, between))
+            findings.append(hazards.explain(race, between, self.stream_names))
 
     def doubt_race(self, site: Site, why: str) -> None:
         """Says that a race on this line would not be found, so that `--strict` does not pass."""

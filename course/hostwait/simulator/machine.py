@@ -140,7 +140,9 @@ class Machine(Journal):
         self.requests = 0  # Launches and stretches of host work.
         self._streams_made: Counter[int] = Counter()
         self.devices_listed = DEVICE_COUNT  # What device_count() says. The rest can still be named.
-        self.memory = [Memory(device, self._free_cache) for device in range(DEVICE_COUNT)]
+        self.memory = [
+            Memory(device, self._free_cache, self.emit) for device in range(DEVICE_COUNT)
+        ]
         self.selected = Selection()
         self.process = os.getpid()
         self.host_thread = threading.get_ident()
@@ -184,7 +186,9 @@ class Machine(Journal):
     def new_stream(self, device: int) -> Stream:
         self.expect_races(between_streams=True)
         self._streams_made[device] += 1
-        return device, (self._streams_made[device] - 1) % STREAM_POOL + 1
+        stream = device, (self._streams_made[device] - 1) % STREAM_POOL + 1
+        self.stream_names.pop(stream, None)
+        return stream
 
     def named_stream(self, name: str, device: int) -> Stream:
         """A stream that torch makes on first use and then keeps, such as the one for captures."""

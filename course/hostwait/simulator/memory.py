@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hostwait.simulator.memory_stats import MIB, SMALL, MemoryStats
-from hostwait.trace.log import Allocate, Free, Stream
+from hostwait.trace.log import Allocate, Free, OutOfMemory, Stream
 
 DEFAULT_SIZE = 16 * 2**30
 _PAGE = 2 * MIB  # Every segment is a multiple of this.
@@ -49,7 +49,12 @@ class Pool:
 class Memory:
     error: type[Exception] = MemoryError  # torch's own, once it is loaded.
 
-    def __init__(self, device: int, free_cache: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        device: int,
+        free_cache: Callable[[int], None],
+        on_failure: Callable[[OutOfMemory], None] = lambda _: None,
+    ) -> None:
         self.device = device
         self.size = DEFAULT_SIZE
         self.fraction = 1.0  # The share of the device that the process has limited itself to.
@@ -59,6 +64,7 @@ class Memory:
         self.pool = Pool()
         self.private_pools: dict[tuple[int, int], Pool] = {}  # By handle.
         self._free_cache = free_cache  # Called with the device, before it gives up.
+        self._on_failure = on_failure
 
     def make_small_room(self, pool: Pool) -> None:
         self._reserve(_PAGE)
@@ -123,6 +129,7 @@ class Memory:
 
     def _full(self, size: int) -> Exception:
         self.stats.events["ooms"] += 1
+        self._on_failure(OutOfMemory(self.device, self.size, self.reserved))
         allowed = f"{_spelt(self.size * self.fraction)} allowed; " if self.fraction < 1 else ""
         return self.error(
             f"CUDA out of memory. Tried to allocate {_spelt(size)}. GPU {self.device} has a total "

@@ -78,7 +78,8 @@ class CudaMode(TorchFunctionMode):
             watch.data.called(getattr(func, "__name__", ""), args, kwargs, result)
         if watch.retention.results is not None:
             watch.retention.results.add(result)
-        if machine.races.in_flight:
+        # Also after a wait, so that a report can tell whether that wait prevents a race.
+        if machine.races.has_used_pinned:
             pinned.called(getattr(func, "__name__", ""), args, kwargs, result)
         return result
 

@@ -206,6 +206,7 @@ class StreamContext:
         if self.stream is not None:
             self._outer = current_stream(self.stream.device), current_stream()
             set_stream(self.stream)
+            machine.name_stream(self.stream._queue)
 
     def __exit__(self, *error: object) -> None:
         if self.stream is not None:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar, overload
 
 if TYPE_CHECKING:
     from hostwait.trace.footprint import Footprint
-    from hostwait.trace.log import Log
+    from hostwait.trace.log import Log, OutOfMemory
     from hostwait.trace.verdict import Objection
 
 
@@ -308,7 +308,10 @@ class Trace:
     backlog: list[Launch] = field(default_factory=list)  # Queued before `start`, ended after it.
     steps: list[StepMark] = field(default_factory=list)
     labels: list[HostWork] = field(default_factory=list)  # `record_function` ranges, as they end.
+    # What the program calls its streams, by device and number.
+    stream_names: dict[tuple[int, int], str] = field(default_factory=dict)
     peak_bytes: dict[int, int] = field(default_factory=dict)  # By device.
+    out_of_memory: OutOfMemory | None = None  # The last allocation that failed.
     footprint: Footprint | None = None  # What held the peak. Only the hollow runtime knows.
     host_ops: int = 0  # Calls to torch that computed on host tensors, or read one.
     log: Log | None = None  # What was asked. The times above are its replay.

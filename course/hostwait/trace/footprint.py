@@ -1,4 +1,6 @@
-"""What held a device's memory at its peak."""
+"""What held a device's memory at its peak, or when an allocation failed."""
+
+from __future__ import annotations
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -19,7 +21,7 @@ class Holder(NamedTuple):
 
     size: int
     blocks: int
-    part: Part
+    part: Part | None  # Only the hollow runtime knows it.
     site: Site
     origin: Frame | None  # The innermost line outside torch, if that is a library's.
 
@@ -31,6 +33,7 @@ class Footprint(NamedTuple):
     reserved: int  # The most that the caching allocator held, at any time.
     parts: dict[Part, int]
     holders: tuple[Holder, ...]  # The largest first.
-    ran_out: bool
+    ran_out: bool  # Whether an allocation failed. The program may have caught the error.
     is_known: bool = True  # False if a placeholder chose a branch, or a shape with no worst case.
     is_worst_case: bool = False  # Whether a mask of placeholders was taken to keep everything.
+    at_failure: Footprint | None = None  # The same figures at the last such failure.

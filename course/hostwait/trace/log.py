@@ -80,6 +80,14 @@ class Free(NamedTuple):
     site: Site = Site()
 
 
+class OutOfMemory(NamedTuple):
+    """An allocation failed, on a device that has `capacity` bytes in all."""
+
+    device: int
+    capacity: int
+    reserved: int  # By the caching allocator, at that moment.
+
+
 class Share(NamedTuple):
     """`record_stream`: once freed, the block is not reused until this stream is done with it."""
 
@@ -112,7 +120,19 @@ class Step(NamedTuple):
 
 
 Entry = (
-    Work | Kernel | Record | Follow | Sync | Allocate | Free | Share | Touch | Enter | Leave | Step
+    Work
+    | Kernel
+    | Record
+    | Follow
+    | Sync
+    | Allocate
+    | Free
+    | Share
+    | Touch
+    | Enter
+    | Leave
+    | Step
+    | OutOfMemory
 )
 _TYPES = get_args(Entry)
 _CODES = {kind: code for code, kind in enumerate(_TYPES)}

@@ -1,4 +1,4 @@
-"""How much device memory was in use as a log went on, and which lines held it at the peak."""
+"""How much device memory was in use as a log went on, and which lines held most of it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hostwait.trace import Site
-from hostwait.trace.log import Allocate, Free, Log
+from hostwait.trace.log import Allocate, Free, Log, OutOfMemory
 from hostwait.trace.replay import Clock
 
 
@@ -23,11 +23,12 @@ class Usage(NamedTuple):
     """One device's memory. Times are the host's, in microseconds from the start of the log."""
 
     device: int
+    first: int  # The bytes in use at the start.
     peak: int
-    peak_time: float
+    moment: float  # Of the peak, or of the failed allocation if that was asked for.
     last: int  # The bytes in use at the end.
     length: float
-    holders: tuple[Held, ...]  # At the peak, the largest first.
+    holders: tuple[Held, ...]  # At that moment, the largest first.
     # For each equal slice of `length`, at its fullest: the bytes of the first few holders, and
     # then those of all other lines together.
     slices: tuple[tuple[int, ...], ...]
@@ -38,22 +39,40 @@ class _Change(NamedTuple):
     device: int
     site: Site | None
     size: int  # Negative for a free.
+    has_failed: bool = False  # Then the size is 0.
 
 
-def usage(log: Log, *, slices: int = 328, named: int = 6) -> Usage:
-    """Of the device with the highest peak. It reads the log twice, and holds only live blocks."""
+def usage(
+    log: Log,
+    *,
+    slices: int = 328,
+    named: int = 6,
+    device: int | None = None,
+    at_failure: bool = False,
+) -> Usage:
+    """Of `device`, or else of the one with the highest peak.
+
+    The holders are those at the peak or, with `at_failure`, at the last allocation that failed.
+    It reads the log twice, and holds only live blocks.
+    """
     totals: Counter[int] = Counter()
-    device, peak, peak_number, peak_time, length = 0, 0, -1, 0.0, 0.0
+    peaks: Counter[int] = Counter()
+    moments: dict[int, tuple[int, float]] = {}  # The number and the time of a change, by device.
+    length = 0.0
     for number, change in enumerate(_changes(log)):
         totals[change.device] += change.size
         length = change.time
-        if totals[change.device] > peak:
-            device, peak = change.device, totals[change.device]
-            peak_number, peak_time = number, change.time
+        if is_peak := totals[change.device] > peaks[change.device]:
+            peaks[change.device] = totals[change.device]
+        if change.has_failed if at_failure else is_peak:
+            moments[change.device] = number, change.time
+    if device is None:
+        device = max(peaks, key=peaks.__getitem__, default=0)
+    chosen, moment = moments.get(device, (-1, 0.0))
 
     blocks: Counter[Site | None] = Counter()
     sizes: Counter[Site | None] = Counter()
-    at_peak: list[Held] = []
+    held: list[Held] = []
     fullest: list[dict[Site | None, int]] = []
     total = most = 0
     for number, change in enumerate(_changes(log)):
@@ -68,13 +87,14 @@ def usage(log: Log, *, slices: int = 328, named: int = 6) -> Usage:
                 del sizes[change.site]
             if total > most:
                 most, fullest[-1] = total, dict(sizes)
-        if number == peak_number:
-            at_peak = [Held(site, size, blocks[site]) for site, size in sizes.items()]
+        if number == chosen:
+            held = [Held(site, size, blocks[site]) for site, size in sizes.items()]
 
-    holders = tuple(sorted(at_peak, key=lambda holder: -holder.size))
+    holders = tuple(sorted(held, key=lambda holder: -holder.size))
     rows = [[part.pop(holder.site, 0) for holder in holders[:named]] for part in fullest]
     stacks = tuple((*row, sum(rest.values())) for row, rest in zip(rows, fullest, strict=True))
-    return Usage(device, peak, peak_time, totals[device], length, holders, stacks)
+    first = sum(size for place, size in log.opening.blocks.values() if place == device)
+    return Usage(device, first, peaks[device], moment, totals[device], length, holders, stacks)
 
 
 def _changes(log: Log) -> Iterator[_Change]:
@@ -89,6 +109,8 @@ def _changes(log: Log) -> Iterator[_Change]:
             # One holder for a line, whichever library function it called.
             live[entry.block] = made = entry.stream[0], Site(*entry.site[:3]), entry.size
             yield _Change(clock.now - log.start, *made)
+        elif type(entry) is OutOfMemory:
+            yield _Change(clock.now - log.start, entry.device, None, 0, has_failed=True)
         elif type(entry) is not Free:
             clock.apply(entry)
         elif gone := live.pop(entry.block, None):

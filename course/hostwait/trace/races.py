@@ -7,7 +7,7 @@ host has a vector clock, which counts the launches of every stream that are sure
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hostwait.trace import FindingKind, Site
@@ -66,6 +66,7 @@ class Races:
     ) -> None:
         """`doubt` gets each line that may race with a use that has been forgotten."""
         self._report, self._doubt = report, doubt
+        self.has_used_pinned = False
         self.events: dict[int, _Vector] = {}
         self._host: _Vector = {}
         self._streams: defaultdict[Stream, _Vector] = defaultdict(dict)
@@ -85,6 +86,11 @@ class Races:
         handler = _HANDLERS.get(type(entry))
         if handler is not None:
             handler(self, entry)
+
+    @property
+    def known_done(self) -> Mapping[Stream, int]:
+        """How many of each stream's launches the host knows to be done."""
+        return self._host
 
     @property
     def in_flight(self) -> bool:
@@ -117,6 +123,7 @@ class Races:
                     self._check((block, view), Use(stream, number, site, writing))
                 if block < 0:
                     self._transfers[stream] = number
+                    self.has_used_pinned = True
                 key = view, writing
                 if own.pop(key, None) is None and len(own) == MOST_VIEWS:
                     del own[next(iter(own))]

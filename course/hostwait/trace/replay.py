@@ -20,6 +20,7 @@ from hostwait.trace.log import (
     Leave,
     Log,
     Opening,
+    OutOfMemory,
     Record,
     Share,
     Step,
@@ -194,6 +195,10 @@ class Clock:
         device, size = self._blocks.pop(free.block, (0, 0))
         self._allocated[device] -= size
 
+    def _out_of_memory(self, failed: OutOfMemory) -> None:
+        for trace in self.traces:
+            trace.out_of_memory = failed
+
     def _enter(self, enter: Enter) -> None:
         self._labels.append((enter.label, self.now))
 
@@ -217,6 +222,7 @@ _HANDLERS: dict[type, Callable[[Clock, Any], None]] = {
     Sync: Clock._sync,
     Allocate: Clock._allocate,
     Free: Clock._free,
+    OutOfMemory: Clock._out_of_memory,
     Enter: Clock._enter,
     Leave: Clock._leave,
     Step: Clock._step,

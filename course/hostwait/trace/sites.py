@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
 from types import CodeType, FrameType
@@ -38,8 +39,11 @@ _WRAPPERS = {"wrapper", "wrapped", "inner", "_fn", "_use_grad", "decorate_autoca
 _MOST_KEPT = 20_000
 _LONGEST_STATEMENT = 12  # Lines.
 
-_OWN, _LIBRARY, _USER = range(3)
+IN_TEST = "the test"  # The `file` of a site that is in a lesson's test, and not in the answer.
+
+_OWN, _LIBRARY, _TEST, _USER = range(4)
 _roles: dict[str, int] = {}
+_tests: list[CodeType] = []  # The test functions that are running.
 # By the id and the instruction of each frame's code. The code is kept, so that no id is reused.
 _sites: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 _paths: dict[tuple[int, ...], tuple[Frame, ...]] = {}
@@ -48,6 +52,21 @@ _paths: dict[tuple[int, ...], tuple[Frame, ...]] = {}
 @lru_cache(maxsize=4096)
 def is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+
+
+@contextmanager
+def running_test(test: CodeType) -> Iterator[None]:
+    """Within the block, a line in the file of `test` gives way to the user's line that called it.
+
+    If an answer calls a function that the test gave it, the site is then the answer's own line.
+    """
+    _tests.append(test)
+    _roles[test.co_filename] = _TEST
+    try:
+        yield
+    finally:
+        _tests.pop()
+        _roles.pop(test.co_filename, None)
 
 
 def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
@@ -77,7 +96,7 @@ def here(frame: FrameType | None = None) -> Site:
     frame = frame or sys._getframe(1)
     # Most often the frame is the user's own, and is all of its fingerprint.
     known = _sites.get((id(frame.f_code), frame.f_lasti))
-    if known is not None and _roles[frame.f_code.co_filename] == _USER:
+    if known is not None and _roles.get(frame.f_code.co_filename) == _USER:
         return known[0]
     key = _fingerprint(frame)
     return (_sites.get(key) or _learn(key, frame))[0]
@@ -112,20 +131,25 @@ def _fingerprint(frame: FrameType | None) -> tuple[int, ...]:
             _roles[file] = role
         if role != _OWN:
             key += id(code), frame.f_lasti
-            if role == _USER:
+            if role == _USER or (role == _TEST and code in _tests):
                 break
         frame = frame.f_back
     return key
 
 
 def _calls(frame: FrameType) -> list[FrameType]:
-    """The frames from the innermost one out to the user's."""
-    calls = []
+    """The frames from the innermost one out to the user's, or else to the nearest of a test's."""
+    calls: list[FrameType] = []
+    to_test: list[FrameType] = []
     for call in frames(frame):
         calls.append(call)
-        if not is_library(call.f_code.co_filename):
-            break
-    return calls
+        if _roles.get(call.f_code.co_filename) == _TEST:
+            to_test = to_test or calls.copy()
+            if call.f_code in _tests:
+                break
+        elif not is_library(call.f_code.co_filename):
+            return calls
+    return to_test or calls
 
 
 def _learn(key: tuple[int, ...], frame: FrameType) -> tuple[Site, list[CodeType]]:
@@ -140,6 +164,8 @@ def _learn(key: tuple[int, ...], frame: FrameType) -> tuple[Site, list[CodeType]
     else:
         via = next(filter(None, map(_library_name, reversed(calls[:-1]))), "")
         site = at(calls[-1].f_code, _line(calls[-1]), via)
+        if _roles.get(calls[-1].f_code.co_filename) == _TEST:
+            site = site._replace(file=IN_TEST, line=None)
     known = _sites[key] = site, [call.f_code for call in calls]
     return known
 

@@ -69,7 +69,11 @@ def describe(error: BaseException) -> tuple[str, Site]:
     last = next((f for f in reversed(frames) if not is_library(f.filename)), None)
     site = Site(last.filename, last.lineno, last.line or "") if last else Site()
     try:
-        message = str(error).strip().partition("\n")[0][:300].rstrip(".")
+        message = str(error).strip().partition("\n")[0]
+        if len(message) > 300:  # Cut after a sentence, or else after a word.
+            start = message[:301]
+            message = start.rpartition(". ")[0] or start.rsplit(" ", 1)[0] + " …"
+        message = message.rstrip(".")
     except Exception:
         message = ""
     where = f", at {site.file}:{site.line}" if last else ""

@@ -1,0 +1,34 @@
+"""How a report names a line of the program, and a wait."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from hostwait.render.entries import Entry
+from hostwait.render.remedies import installed_name
+from hostwait.render.summary import short_op
+from hostwait.trace import Frame, Site
+
+
+def location(site: Site | Frame) -> str:
+    """Such as "models/net.py:41", from the current folder if the file is inside it."""
+    if site.file is None:
+        return ""
+    file = installed_name(site.file)
+    with suppress(ValueError, OSError):
+        file = str(Path(file).relative_to(Path.cwd()))
+    return f"{file}:{site.line}" if site.line else file
+
+
+def place_of(entry: Entry) -> str:
+    """The shortest words that tell a reader which wait is meant."""
+    cause, inside = entry.cause, entry.library_line
+    frame = inside or (cause.path[0] if cause.path else None)
+    call = f"the {short_op(cause.op)}() call"
+    if frame and not frame.line:
+        is_top = frame.function == "<module>"
+        return f"{call} in {location(frame) if is_top else frame.function + '()'}"
+    if inside:
+        return f"the wait at {location(inside)}"
+    return location(cause.site) or f"{call}{' in ' * bool(cause.label)}{cause.label}"
