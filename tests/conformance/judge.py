@@ -93,7 +93,7 @@ def judge(suite: str, pattern: str, resume: bool, verbose: bool) -> bool | None:
             print(complaint, flush=True)
             failures += 1
     counts = ", ".join(f"{count:,} {what}" for what, count in sorted(tally.items()))
-    print(f"{suite}, on torch {torch.__version__}: {counts}; {failures} to mend", flush=True)
+    print(f"{suite}, on torch {torch.__version__}: {counts}; {failures} to fix", flush=True)
     return not failures
 
 
