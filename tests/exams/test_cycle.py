@@ -15,7 +15,8 @@ from nbgrader.apps import NbGraderAPI
 
 from grading.courses import COMMAND, TINY, Classroom, Work, tiny_lesson
 from grading.test_mishaps import wait_for_the_end_of
-from hostwait.exams import kinds, making
+from hostwait.classroom.exams import make_exam
+from hostwait.exams import kinds
 from hostwait.notebooks.lesson import Lesson
 
 EXAM = "midterm"
@@ -240,7 +241,7 @@ def test_an_empty_roster_is_explained(hall):
 def test_papers_are_not_added_with_another_secret_or_generator(hall, loss, monkeypatch):
     secret = hall.root / "exams" / EXAM / "secret"
     if loss == "another version":
-        monkeypatch.setattr(making.cells, "HALFWAY_POINTS", 4)
+        monkeypatch.setattr(make_exam.cells, "HALFWAY_POINTS", 4)
     else:
         secret.write_text("" if loss == "lost" else "0" * 64)
     assert "5 unchanged" in hall.hostwait("exam", EXAM)

@@ -3,7 +3,7 @@
 import pytest
 
 from exams.sitting import Sitting
-from hostwait.classroom import short_answers
+from hostwait.classroom.exams import short_answers
 from hostwait.exams import cells
 from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run

@@ -1,7 +1,7 @@
 import pytest
 
 from grading.courses import FLAGS, Classroom, tiny_lesson
-from hostwait.classroom.steps import GradeSubmission
+from hostwait.classroom.plugins.grade_submission import GradeSubmission
 from hostwait.runner.grader.run import Runner
 
 

@@ -16,9 +16,9 @@ from nbgrader import api
 from nbgrader.apps import NbGraderAPI
 
 from hostwait import lessons
-from hostwait.classroom import results
 from hostwait.classroom.course import Course
-from hostwait.classroom.releasing import generate
+from hostwait.classroom.grading import results
+from hostwait.classroom.release.publish import generate
 from hostwait.cli import main
 from hostwait.runner.sandbox import unavailable
 

@@ -11,10 +11,11 @@ import pytest
 from nbconvert import HTMLExporter
 
 from grading.courses import COMMAND, RIGHT, TINY, Classroom, Work, tiny_lesson
-from hostwait.classroom.releasing import generate
-from hostwait.notebooks import files, folded
+from hostwait.classroom.release.publish import generate
+from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.names import names
+from hostwait.notebooks.standalone_markers import BEGIN, END, TITLE
 from hostwait.runner.grader.run import Runner
 
 FILE = f"{TINY}.ipynb"
@@ -27,7 +28,7 @@ LACKED = "from no_such_bars import bar"
 WORDS = "It is so because the host must wait."
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJ"
 PNG += "AAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-CHECKER = f"{folded.TITLE}\n{folded.BEGIN}\nraise SystemExit('{'x' * 600_000}')\n{folded.END}\n"
+CHECKER = f"{TITLE}\n{BEGIN}\nraise SystemExit('{'x' * 600_000}')\n{END}\n"
 
 SUBMISSIONS = {}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from grading.courses import TINY
-from hostwait.classroom.comments import to_html
+from hostwait.classroom.feedback.comments import to_html
 
 pytestmark = pytest.mark.usefixtures("one_runner")
 

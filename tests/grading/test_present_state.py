@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from grading.courses import TINY, check
-from hostwait.classroom import record
+from hostwait.classroom.grading import record
 
 pytestmark = pytest.mark.usefixtures("one_runner")
 
@@ -190,7 +190,9 @@ def test_a_newer_checker_runs_the_work_again_and_voids_nothing(room, newer, monk
         monkeypatch.setattr(record.metadata, "version", lambda name: "99")
     else:
         (tmp_path / "mended" / "classroom").mkdir(parents=True)
-        monkeypatch.setattr(record, "__file__", str(tmp_path / "mended/classroom/record.py"))
+        monkeypatch.setattr(
+            record, "__file__", str(tmp_path / "mended/classroom/grading/record.py")
+        )
     record.checker_digest.cache_clear()
     try:
         assert room.uploaded() == {"ann": 6}

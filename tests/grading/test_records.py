@@ -8,7 +8,7 @@ import pytest
 
 from grading.courses import TINY
 from hostwait import lessons
-from hostwait.classroom import scratch
+from hostwait.classroom import staging
 
 pytestmark = pytest.mark.usefixtures("one_runner")
 
@@ -79,7 +79,7 @@ def test_a_killed_collect_leaves_no_copy_of_the_work(tiny):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tiny.root, **pipes) as collecting:
         collecting.stdout.readline()
-        [copy] = tiny.root.glob(f"{scratch.PREFIX}*/ann/*.ipynb")
+        [copy] = tiny.root.glob(f"{staging.PREFIX}*/ann/*.ipynb")
         collecting.kill()
     deadline = time.monotonic() + 30
     while copy.parents[1].exists():
@@ -88,7 +88,7 @@ def test_a_killed_collect_leaves_no_copy_of_the_work(tiny):
 
 
 def test_what_a_power_cut_left_is_removed_by_the_next_command(tiny):
-    left = [tiny.root / ".collect-x", tiny.root / "autograded" / f"{scratch.PREFIX}-x"]
+    left = [tiny.root / ".collect-x", tiny.root / "autograded" / f"{staging.PREFIX}-x"]
     for folder in left:
         (folder / "ann").mkdir(parents=True)
     tiny.grade()

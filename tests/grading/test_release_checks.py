@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from grading.courses import RIGHT, TINY, Classroom, cell, check, tiny_lesson
 from hostwait import lessons
-from hostwait.classroom import founding
+from hostwait.classroom import init_course
 from hostwait.cli import main
 
 pytestmark = pytest.mark.usefixtures("one_runner")
@@ -130,7 +130,7 @@ def test_a_release_without_hints_is_graded_with_no_repair(tiny):
 def test_init_finishes_the_folder_that_an_interrupt_left(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(lessons, "SOURCE", tiny.root / "source")
     with monkeypatch.context() as patch:
-        patch.setattr(founding, "generate", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(init_course, "generate", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         assert CliRunner().invoke(main, ["init", str(tmp_path / "new")]).exit_code
     room = Classroom(tmp_path / "new")
     room.edit_source(lambda work: work.write(title="# Edited since"))

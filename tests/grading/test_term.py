@@ -27,8 +27,8 @@ from grading.courses import RIGHT, TINY, Classroom, Work, check, tiny_lesson
 from grading.test_not_their_answer import NEW_EXERCISE
 from grading.test_present_state import HALF, TWO_ANSWERS, ZERO, worth
 from grading.ways_out import assert_one_number
-from hostwait.classroom import papers
 from hostwait.classroom.assignment import Assignment
+from hostwait.classroom.exams import exam_folder
 from hostwait.notebooks import files
 from lms.canvas_model import Canvas
 
@@ -67,7 +67,7 @@ works, edits = st.sampled_from(list(WORK)), st.sampled_from(list(EDITS))
 
 def write_key(root, student, edit):
     """The exam's keys are the tiny lesson, since generated ones need torch and are slow to run."""
-    path = papers.Folder(root, EXAM).key(student)
+    path = exam_folder.Folder(root, EXAM).key(student)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(EDITS[edit](Work(tiny_lesson()).write(title=CODES[student])).text)
 
@@ -271,7 +271,7 @@ def test_the_rules_hold_after_every_event_of_a_term(tiny, number, terms):
     tiny.hostwait("roster", "canvas.csv")
     for student in USERS:
         write_key(tiny.root, student, "none")
-    papers.Folder(tiny.root, EXAM).save(papers.Manifest([1], [], "", "", CODES))
+    exam_folder.Folder(tiny.root, EXAM).save(exam_folder.Manifest([1], [], "", "", CODES))
     Assignment.open(tiny.course, EXAM).register()
     seen = Counter()
     chosen = settings(

@@ -5,9 +5,9 @@ import re
 
 from nbgrader.apps import ExportApp
 
-from hostwait.classroom import filing
-from hostwait.classroom.nbgrader_export import FinalScores
-from hostwait.lms import report
+from hostwait.classroom.grading import result_writer
+from hostwait.classroom.plugins.final_scores import FinalScores
+from hostwait.lms.export import report
 from hostwait.lms.gradescope.run import as_results
 
 
@@ -27,7 +27,7 @@ def from_nbgrader_export(room):
 
 def from_feedback(room):
     """The totals of the pages, as `nbgrader release_feedback` and `export --feedback` send them."""
-    filing.refresh_feedback(room.course, room.lesson)
+    result_writer.refresh_feedback(room.course, room.lesson)
     pages = {path.parts[-3]: path for path in room.root.glob(f"feedback/*/{room.lesson}/*.html")}
     total = re.compile(r'<h1>[^<]*<span class="score">([\d.]+) / ')
     found = {who: total.search(path.read_text("utf-8")) for who, path in pages.items()}

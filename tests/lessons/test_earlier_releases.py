@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from hostwait import lessons
-from hostwait.notebooks.editions import fingerprint
 from hostwait.notebooks.lesson import Lesson
+from hostwait.notebooks.other_releases import fingerprint
 from hostwait.notebooks.reading import read_cells
 from hostwait.notebooks.repair import rebuild
 from lessons.cells import NAMES

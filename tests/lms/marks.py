@@ -6,8 +6,8 @@ import warnings
 from sqlalchemy.exc import SAWarning
 
 from hostwait.classroom.assignment import Assignment
-from hostwait.classroom.record import work_digest
-from hostwait.classroom.results import Record, Status, Verdict
+from hostwait.classroom.grading.record import work_digest
+from hostwait.classroom.grading.results import Record, Status, Verdict
 from lms.tiny import LESSON
 
 TESTS = {"double_small": "double", "double_large": "double", "negate_value": "negate"}

@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from hostwait.classroom import scratch
-from hostwait.lms import archive
+from hostwait.classroom import staging
+from hostwait.lms.collect import archive
 from lms.tiny import CANVAS, LESSON, MOODLE, MOODLE_GERMAN, OTHER, zipped
 
 NOTEBOOK = f"{LESSON}.ipynb"
@@ -254,7 +254,7 @@ def test_a_bad_archive_changes_nothing(course, data, message):
     assert message in course.collect(data, fails=True)
     assert course.submitted() == {"101": "old"}
     assert set(course.students()) == {"101"}
-    assert not list(course.root.glob(f"{scratch.PREFIX}*"))
+    assert not list(course.root.glob(f"{staging.PREFIX}*"))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from hostwait.classroom.results import Status
-from hostwait.lms import placement
+from hostwait.classroom.grading.results import Status
+from hostwait.lms.export import column_matching
 from lms.canvas_model import Canvas
 from lms.marks import hand_in, mark, mark_by_hand
 from lms.tiny import CANVAS, HOMEWORK, LESSON, MOODLE, MOODLE_GERMAN, OTHER, rows_of, uploaded
@@ -110,8 +110,8 @@ def test_the_canvas_column_of_a_lesson(course, title, fits):
 
 
 def test_a_lesson_of_one_word_does_not_claim_a_longer_title():
-    assert placement.mentions("HW 9: Capstone", "12_capstone")
-    assert not placement.mentions("Capstone proposal", "12_capstone")
+    assert column_matching.mentions("HW 9: Capstone", "12_capstone")
+    assert not column_matching.mentions("Capstone proposal", "12_capstone")
 
 
 def test_a_column_can_be_named_and_is_never_guessed(course):

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from hostwait.errors import UserError
-from hostwait.lms import formats
+from hostwait.lms.roster import formats
 from lms.tiny import CANVAS, MOODLE, MOODLE_GERMAN, rows_of, zipped
 
 LIST = """\

@@ -11,7 +11,7 @@ import nbformat
 import pytest
 
 from hostwait import lessons
-from hostwait.classroom import results
+from hostwait.classroom.grading import results
 from hostwait.lms.gradescope import run
 from hostwait.runner import sandbox
 from lms.tiny import HALF_RIGHT, LESSON, OTHER, RIGHT, SECRET

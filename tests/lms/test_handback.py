@@ -9,7 +9,7 @@ import nbformat
 import pytest
 
 from hostwait.errors import UserError
-from hostwait.lms import handback
+from hostwait.lms.export import return_zip
 from lms.marks import mark, mark_by_hand
 from lms.tiny import CANVAS, HALF_RIGHT, LESSON, MOODLE, OTHER, RIGHT, SECRET, zipped
 
@@ -80,10 +80,12 @@ def paper(tmp_path):
 def test_moodle_carries_files_before_anything_is_handed_in(course, paper, tmp_path):
     files, path = {"cedar3@example.edu": paper, "visitor": paper}, tmp_path / "papers.zip"
     with pytest.raises(UserError, match="hostwait roster"):
-        handback.pack(course.course, "midterm", "moodle", files, path)
+        return_zip.pack(course.course, "midterm", "moodle", files, path)
     course.roster(MOODLE, "Grades-GPU101-Midterm-9.csv")
     course.roster(MOODLE.replace("Participant 7", "Participant 8"), "Grades-GPU101-Essay-10.csv")
-    assert handback.pack(course.course, "midterm", "moodle", files, path).unreachable == ["visitor"]
+    assert return_zip.pack(course.course, "midterm", "moodle", files, path).unreachable == [
+        "visitor"
+    ]
     assert contents(path, moodle_reads) == {
         ("73", "assignsubmission", "file", paper.name): b"paper"
     }
@@ -97,7 +99,7 @@ def test_canvas_carries_files_only_in_reply_to_an_upload(course, paper, tmp_path
     stored = {"version": 1, "lms": "canvas", "files": ["x/ash_101_9_a.ipynb"], "late": False}
     (folder / ".hostwait-lms.json").write_text(json.dumps(stored))
     files, path = dict.fromkeys(["ash1", "birch2", "cedar3"], paper), tmp_path / "papers.zip"
-    packed = handback.pack(course.course, LESSON, "canvas", files, path)
+    packed = return_zip.pack(course.course, LESSON, "canvas", files, path)
     assert packed.unreachable == ["birch2", "cedar3"]
     assert contents(path, str) == {"ash_101_9_a.ipynb": b"paper"}
 

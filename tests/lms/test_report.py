@@ -1,8 +1,8 @@
 import pytest
 
-from hostwait.classroom import results
-from hostwait.classroom.results import Status
-from hostwait.lms import report
+from hostwait.classroom.grading import results
+from hostwait.classroom.grading.results import Status
+from hostwait.lms.export import report
 from lms.marks import hand_in, mark, mark_by_hand
 from lms.tiny import LESSON, OTHER
 

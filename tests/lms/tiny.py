@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from hostwait import lessons
 from hostwait.classroom.course import CONFIG, Course
-from hostwait.classroom.releasing import generate
+from hostwait.classroom.release.publish import generate
 from hostwait.cli import main
 from hostwait.runner import sandbox
 

@@ -8,13 +8,13 @@ import pytest
 from click.testing import CliRunner
 
 from hostwait import lessons
-from hostwait.classroom import founding
+from hostwait.classroom import init_course
 from hostwait.cli import main
 
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    return founding.init(tmp_path_factory.mktemp("course"))
+    return init_course.init(tmp_path_factory.mktemp("course"))
 
 
 def files(folder):

@@ -9,13 +9,13 @@ from typing import Any
 import nbformat
 
 from hostwait import lessons
-from hostwait.classroom import papers, short_answers
-from hostwait.classroom.cells import save_cells
 from hostwait.classroom.course import Course
+from hostwait.classroom.exams import exam_folder, short_answers
+from hostwait.classroom.exams.solutions import Question, read_questions
 from hostwait.classroom.identity import roster_ids
-from hostwait.classroom.questions import Question, read_questions
+from hostwait.classroom.plugins.grade_submission import GradeSubmission
 from hostwait.classroom.reference import lesson_digest, read_reference
-from hostwait.classroom.steps import GradeSubmission
+from hostwait.classroom.release.gradebook_cells import save_cells
 from hostwait.errors import UserError, command
 from hostwait.notebooks import document, files
 from hostwait.notebooks.lesson import Cell, Lesson, Role
@@ -109,7 +109,7 @@ class Exam(Assignment):
 
     def __init__(self, course: Course, name: str) -> None:
         super().__init__(course, name)
-        self.folder = papers.Folder(course.root, name)
+        self.folder = exam_folder.Folder(course.root, name)
         self._cells: dict[str, list[Cell]] = {}
         self._damage: dict[str, str] = {}
 
@@ -151,7 +151,7 @@ class Exam(Assignment):
         return [nbformat.from_dict(dict(cell.node)) for cell in cells.values()]
 
     def register(self) -> None:
-        papers.write_placeholder(self.course.source / self.name)
+        exam_folder.write_placeholder(self.course.source / self.name)
         super().register()
 
     def lesson(self, student: str) -> Lesson:

@@ -16,12 +16,12 @@ from nbgrader.preprocessors import (
 )
 from traitlets.config import Config
 
-from hostwait.classroom.buttons import AutogradeButton, FeedbackButton, GenerateButton
-from hostwait.classroom.cells import UpdateCells
-from hostwait.classroom.nbgrader_export import FinalScores, ReleaseCurrentFeedback
-from hostwait.classroom.steps import GradeSubmission
-from hostwait.classroom.stubs import ClearAnswers, TrimHiddenTests
-from hostwait.classroom.validation import CheckCells
+from hostwait.classroom.plugins.final_scores import FinalScores, ReleaseCurrentFeedback
+from hostwait.classroom.plugins.formgrader import AutogradeButton, FeedbackButton, GenerateButton
+from hostwait.classroom.plugins.grade_submission import GradeSubmission
+from hostwait.classroom.release.gradebook_cells import UpdateCells
+from hostwait.classroom.release.stubs import ClearAnswers, TrimHiddenTests
+from hostwait.classroom.release.validation import CheckCells
 
 
 def configure(c: Config) -> None:

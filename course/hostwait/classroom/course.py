@@ -13,7 +13,8 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config, PyFileConfigLoader
 
 from hostwait import lessons
-from hostwait.classroom import gitignore, papers, scratch
+from hostwait.classroom import gitignore, staging
+from hostwait.classroom.exams import exam_folder
 from hostwait.errors import UserError
 
 CONFIG = "nbgrader_config.py"
@@ -59,7 +60,7 @@ class Course:
         return Gradebook(self.directory.db_url, self.directory.course_id)
 
     def exams(self) -> list[str]:
-        return papers.names(self.root)
+        return exam_folder.names(self.root)
 
     def lessons(self, wanted: str | None = None) -> list[str]:
         """Every lesson and exam of the course, or only the one that `wanted` names."""
@@ -76,13 +77,13 @@ class Course:
         faults = {}
         for folder in sorted(path for path in self.source.glob("[!.]*") if path.is_dir()):
             held = [path.name for path in sorted(folder.glob("[!.]*.ipynb"))]
-            if papers.is_placeholder(folder):
+            if exam_folder.is_placeholder(folder):
                 if folder.name not in self.exams():
                     faults[folder.name] = (
                         f"The exam {folder.name} cannot be graded or exported: "
-                        f"{self.root / papers.EXAMS / folder.name} is gone, and it held the keys. "
-                        "git ignores that folder, so copy it from a backup, or from the machine "
-                        "on which the exam was made."
+                        f"{self.root / exam_folder.EXAMS / folder.name} is gone, and it held the "
+                        "keys. git ignores that folder, so copy it from a backup, or from the "
+                        "machine on which the exam was made."
                     )
             elif extra := [name for name in held if name != f"{folder.name}.ipynb"]:
                 remedy = f"Rename it to {folder.name}.ipynb."
@@ -96,7 +97,7 @@ class Course:
 
     def lost_exams(self) -> list[str]:
         """The exams that source/ still lists, and whose folder in exams/ is gone."""
-        listed = [path.name for path in self.source.glob("*") if papers.is_placeholder(path)]
+        listed = [path.name for path in self.source.glob("*") if exam_folder.is_placeholder(path)]
         return sorted(set(listed).difference(self.exams()))
 
     def submitted(self, student: str, lesson: str) -> Path:
@@ -140,7 +141,7 @@ class Course:
             if lock.lock_counter == 1:
                 steps = self.directory.autograded_directory, self.directory.feedback_directory
                 for step in ("", *steps):
-                    scratch.remove_leftovers(self.root / step)
+                    staging.remove_leftovers(self.root / step)
             yield
         finally:
             lock.release()

@@ -15,7 +15,7 @@ from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
 from hostwait import lessons
-from hostwait.classroom import papers
+from hostwait.classroom.exams import exam_folder
 from hostwait.errors import UserError
 from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson
@@ -83,4 +83,4 @@ def private_folders(directory: CourseDirectory) -> list[Path]:
     steps = ("source", "source_with_tests", "solution", "submitted", "autograded", "feedback")
     folders = [root / getattr(directory, f"{step}_directory") for step in steps]
     database = directory.db_url.removeprefix("sqlite:///")
-    return [root, *folders, root / papers.EXAMS, root / database, lessons.SOURCE]
+    return [root, *folders, root / exam_folder.EXAMS, root / database, lessons.SOURCE]

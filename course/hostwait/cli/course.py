@@ -10,9 +10,9 @@ import click
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def init(folder: Path) -> None:
     """Make a standard nbgrader course, released and ready to grade."""
-    from hostwait.classroom import founding
+    from hostwait.classroom import init_course
 
-    made = founding.init(folder)
+    made = init_course.init(folder)
     click.echo(
         f"Made a course of {len(made.lessons())} lessons in {folder}.\n"
         "Hand out the notebooks in release/. Put the work you get back in\n"
@@ -33,15 +33,13 @@ def init(folder: Path) -> None:
 def release(lesson: str | None, no_hints: bool, folder: Path | None) -> None:
     """Check the lessons in source/ and regenerate release/, for one lesson or all."""
     from hostwait import lessons
-    from hostwait.classroom import releasing
     from hostwait.classroom.course import Course
+    from hostwait.classroom.release import publish
 
     course = Course()
     every = sorted({*lessons.names(course.source), *course.misnamed()})
     released, refusals = [], []
-    for done in releasing.release(
-        course, course.lessons(lesson) if lesson else every, not no_hints
-    ):
+    for done in publish.release(course, course.lessons(lesson) if lesson else every, not no_hints):
         if done.faults:
             faults = textwrap.indent("\n".join(done.faults), "  ")
             refusals.append(f"{done.lesson} was not released:\n{faults}")

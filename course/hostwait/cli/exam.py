@@ -45,11 +45,12 @@ def exam(
     from collections import Counter
 
     from hostwait.classroom.course import Course
-    from hostwait.exams import kinds, making
-    from hostwait.lms import handback
+    from hostwait.classroom.exams import make_exam
+    from hostwait.exams import kinds
+    from hostwait.lms.export import return_zip
 
     course = Course()
-    made = making.make(course, name, making.Wishes(lessons, questions, take_home))
+    made = make_exam.make(course, name, make_exam.Wishes(lessons, questions, take_home))
     folder, chosen = made.folder, made.folder.manifest.kinds
     where = _shown(folder.path)
     listed = ", ".join(kind + f" (x{n})" * (n > 1) for kind, n in Counter(chosen).items())
@@ -66,12 +67,12 @@ def exam(
             "These lessons come before any repair, so the paper suits only a supervised room."
         )
     if standalone:
-        making.write_standalone(made)
+        make_exam.write_standalone(made)
         click.echo(f"The standalone papers are in {where / 'standalone'}.")
     if lms:
         paper = folder.standalone if standalone else folder.paper
         files = {student: paper(student) for student in made.students}
-        notes = handback.write_papers(course, name, lms, files, where / f"{lms}.zip")
+        notes = return_zip.write_papers(course, name, lms, files, where / f"{lms}.zip")
         click.echo("\n".join(notes))
 
 

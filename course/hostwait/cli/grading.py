@@ -9,8 +9,8 @@ from hostwait.errors import UserError, command
 
 if TYPE_CHECKING:
     from hostwait.classroom.course import Course
-    from hostwait.classroom.grading import Options, Report
-    from hostwait.classroom.results import Row
+    from hostwait.classroom.grading.autograde import Options, Report
+    from hostwait.classroom.grading.results import Row
 
 _WHOLE_CLASS_UP_TO = 30
 
@@ -26,7 +26,7 @@ def grade(
 ) -> None:
     """Grade submitted/ into autograded/, feedback/ and the gradebook."""
     from hostwait.classroom.course import Course
-    from hostwait.classroom.grading import Options
+    from hostwait.classroom.grading.autograde import Options
 
     course = Course()
     _grade(course, course.lessons(lesson), Options(jobs, force, not no_sandbox, reveal))
@@ -38,8 +38,8 @@ def grade(
 @click.option("--undo", is_flag=True, help="Put the work under review again.")
 def accept(lesson: str, students: tuple[str, ...], undo: bool) -> None:
     """Let the score of work under review count, once you have looked at it."""
-    from hostwait.classroom import review
     from hostwait.classroom.course import Course
+    from hostwait.classroom.grading import review
     from hostwait.notebooks.outputs import plain
 
     course = Course()
@@ -64,9 +64,9 @@ def extend(lesson: str, students: tuple[str, ...], days: int, hours: int, undo: 
     """
     from datetime import timedelta
 
-    from hostwait.classroom import extensions
     from hostwait.classroom.course import Course
-    from hostwait.classroom.marks import due_date
+    from hostwait.classroom.grading import extensions
+    from hostwait.classroom.grading.marks import due_date
 
     time = timedelta(days=days, hours=hours)
     if bool(time) == undo:
@@ -89,11 +89,11 @@ def extend(lesson: str, students: tuple[str, ...], days: int, hours: int, undo: 
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 def demo(folder: Path) -> None:
     """Make a course with a sample class, graded and with its feedback."""
-    from hostwait.classroom import founding, samples
-    from hostwait.classroom.grading import Options
+    from hostwait.classroom import init_course, samples
+    from hostwait.classroom.grading.autograde import Options
     from hostwait.runner.sandbox import unavailable
 
-    made = founding.init(folder)
+    made = init_course.init(folder)
     samples.hand_in(made)
     click.echo(f"Made a course in {folder}, with a small class of model-written submissions.")
     if reason := unavailable():
@@ -106,14 +106,14 @@ def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from hostwait.classroom import grading
+    from hostwait.classroom.grading import autograde
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     quiet = not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=quiet) as bar:
         task = bar.add_task("Grading", total=None)
-        reports = grading.grade(
+        reports = autograde.grade(
             course,
             lessons,
             options,
@@ -125,7 +125,7 @@ def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
     lost = [exam for exam in course.lost_exams() if course.has_work(exam)]
     if not reports and not lost:
         click.echo(f"There is nothing to grade. Each student's notebook belongs in {place}.")
-    if strays := grading.misplaced(course):
+    if strays := autograde.misplaced(course):
         listed = "".join(f"\n  {click.format_filename(path)}" for path in strays[:10])
         more = f"\n  and {len(strays) - 10} more" if len(strays) > 10 else ""
         click.echo(f"\nNot graded, for not being in a folder like {place}:{listed}{more}")

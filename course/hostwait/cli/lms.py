@@ -24,7 +24,7 @@ def roster(file: Path, encoding: str | None) -> None:
 
     FILE is CSV or xlsx. A Canvas or Moodle file is kept, for `hostwait export` to fill in.
     """
-    from hostwait.lms.roster import import_roster
+    from hostwait.lms.roster.importer import import_roster
 
     with _course() as course:
         imported = import_roster(course, file, encoding)
@@ -43,7 +43,7 @@ def collect(lesson: str, download: Path) -> None:
     ZIP may also be the folder that it was unpacked to. Work that is replaced is kept in
     lms/replaced/.
     """
-    from hostwait.lms import collect as collecting
+    from hostwait.lms.collect import collector as collecting
 
     with _course() as course:
         [lesson] = course.lessons(lesson)
@@ -83,8 +83,8 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
 
     Without LESSON, every lesson that has been handed in. Only final scores are written.
     """
-    from hostwait.lms import export as exporting
-    from hostwait.lms import handback, upload
+    from hostwait.lms.export import csv_export as exporting
+    from hostwait.lms.export import return_zip, upload
 
     if column and to != "canvas":
         raise UserError("--column goes with --to canvas.")
@@ -101,7 +101,7 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
             names = ", ".join(result.lessons)
             raise UserError(f"--feedback is for one lesson. Name one of: {names}.")
         if feedback:
-            result.notes += handback.write_feedback(course, result.lessons[0], to, feedback)
+            result.notes += return_zip.write_feedback(course, result.lessons[0], to, feedback)
         if not lesson:
             result.notes += [course.misnamed()[exam] for exam in course.lost_exams()]
     _write_out(result.text)
@@ -119,7 +119,7 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
 )
 def report(lesson: str | None, output: Path) -> None:
     """Write a page of the class's scores, pass rates and commonest mistakes."""
-    from hostwait.lms.report import write
+    from hostwait.lms.export.report import write
 
     with _course() as course:
         summaries = write(course, lesson, output)

@@ -12,7 +12,7 @@ from hostwait import lessons
 from hostwait.errors import UserError
 from hostwait.learner import cache, contents, editions
 from hostwait.learner import folder as folders
-from hostwait.notebooks import files, folded
+from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
 from hostwait.notebooks.reading import HandedIn, Unreadable, read_cells
@@ -172,7 +172,8 @@ def _altered(lesson: Lesson, cells: list[HandedIn]) -> list[str]:
         for cell in lesson.cells
         if not cell.is_learners
         if present.isdisjoint(
-            " ".join(form.split()) for form in (cell.released, folded.without_links(cell.released))
+            " ".join(form.split())
+            for form in (cell.released, standalone_markers.without_links(cell.released))
         )
     ]
 

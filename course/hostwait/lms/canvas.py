@@ -7,9 +7,9 @@ lib/content_zipper.rb in instructure/canvas-lms.
 import re
 
 from hostwait.errors import UserError
-from hostwait.lms.people import Person, split_name
-from hostwait.lms.sheet import HEADER_WITHIN, Sheet
-from hostwait.lms.table import Row, Table, squash
+from hostwait.lms.roster.people import Person, split_name
+from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet
+from hostwait.lms.roster.table import Row, Table, squash
 
 FILE_NAME = re.compile(
     r"(?:(?P<name>[^/]*?)_)??(?P<late>LATE_)?(?P<id>anon_[^\W_]+|(?<=_)\d+)_"

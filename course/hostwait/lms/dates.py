@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from hostwait.lms.table import squash
+from hostwait.lms.roster.table import squash
 
 _LANGUAGES = (
     "en de fr es it pt nl ca gl eu sv da nb fi et lt lv pl cs sk sl hr sr bg ru uk el tr hu ro "

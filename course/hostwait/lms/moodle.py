@@ -12,10 +12,11 @@ from functools import cached_property
 
 from hostwait.classroom.lms_store import Copy
 from hostwait.errors import UserError
-from hostwait.lms import classlist, dates
-from hostwait.lms.people import Person, split_name
-from hostwait.lms.sheet import HEADER_WITHIN, Sheet, table_of
-from hostwait.lms.table import Row, Table, number, squash
+from hostwait.lms import dates
+from hostwait.lms.roster import class_list
+from hostwait.lms.roster.people import Person, split_name
+from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet, table_of
+from hostwait.lms.roster.table import Row, Table, number, squash
 
 FILE_NAME = re.compile(
     r"(?:.*?/)??(?P<name>[^/]*?)_(?P<id>\d+)_assignsubmission_[a-z]+(?:_?/|_)(?P<file>.+)"
@@ -88,7 +89,7 @@ class Worksheet(Sheet):
     def people(self) -> list[Person]:
         id_columns = [
             column
-            for role in (classlist.LOGIN, classlist.NUMBER)
+            for role in (class_list.LOGIN, class_list.NUMBER)
             for column, heading in enumerate(self.headings)
             if heading in role and column != self.identifier
         ]
@@ -96,7 +97,7 @@ class Worksheet(Sheet):
         for row in self.rows:
             details = [row[column] for column in range(self.grade or 0)]
             email = next((text for text in details if re.fullmatch(r"\S+@\S+\.\S+", text)), "")
-            email = row[self.column(classlist.EMAIL)] or email
+            email = row[self.column(class_list.EMAIL)] or email
             ids = [row[column] for column in id_columns if row[column]]
             names = split_name(row[self.full_name])
             people.append(Person(row.number, ids, *names, email, self.participant(row)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hostwait.notebooks import files, folded
+from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.pictures import Attachments, Gallery
 
 MAX_NESTING = 100
@@ -125,7 +125,7 @@ def read_cells(path: Path) -> list[HandedIn]:
 def _cell(node: dict[str, Any], gallery: Gallery) -> HandedIn | None:
     source = text_of(node.get("source", node.get("input")))
     is_code = node.get("cell_type", "code") == "code"
-    if (added := folded.without_checker(source)) is not None:
+    if (added := standalone_markers.without_checker(source)) is not None:
         return HandedIn(added, is_code, text=added[:_MAX_TEXT_CELL]) if added.strip() else None
     text, pictures = (source, {}) if is_code else gallery.gather(source, node.get("attachments"))
     if not is_code and len(source) > _MAX_TEXT_CELL:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from hostwait.notebooks.amiss import Amiss
 from hostwait.notebooks.lesson import Cell
 from hostwait.notebooks.pictures import Attachments
+from hostwait.notebooks.review_reasons import Amiss
 
 
 class Run(Enum):

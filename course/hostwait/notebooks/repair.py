@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
 
-from hostwait.notebooks import editions, folded, pictures
-from hostwait.notebooks.amiss import Amiss
+from hostwait.notebooks import other_releases, pictures, standalone_markers
 from hostwait.notebooks.hints import without_hints
 from hostwait.notebooks.lesson import Cell, Exercise, Lesson, Role
 from hostwait.notebooks.names import additions, meaning, names, statements
 from hostwait.notebooks.reading import HandedIn
 from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run
+from hostwait.notebooks.review_reasons import Amiss
 
 __all__ = ["Rebuilt", "rebuild"]
 
@@ -31,7 +31,7 @@ def _as_handed_out(cell: Cell) -> set[str]:
     if cell.is_code:
         return {cell.released}
     forms = {cell.released, without_hints(cell.released)}
-    return forms | set(map(folded.without_links, forms))
+    return forms | set(map(standalone_markers.without_links, forms))
 
 
 def _is_blank(found: HandedIn, cell: Cell) -> bool:
@@ -104,7 +104,7 @@ class _Rebuilder:
             elif "checksum" in found.marks:
                 self.foreign.append(found)
         # What an earlier release asked, tested or left blank is not the learner's work.
-        for found in filter(editions.is_as_released, self.foreign):
+        for found in filter(other_releases.is_as_released, self.foreign):
             self.dropped.add(found)
             if found.is_code and not (found.marks.get("grade") or found.marks.get("solution")):
                 self.retired.append(found)
@@ -117,13 +117,13 @@ class _Rebuilder:
         intact = [
             found
             for found in copies
-            if _words(found.source) in forms or editions.is_earlier_wording(found, cell)
+            if _words(found.source) in forms or other_releases.is_earlier_wording(found, cell)
         ]
         kept = self.chosen[cell] = (intact or copies)[0]
         self.dropped.update(intact)  # A copy that was changed is a cell of the learner's own.
         if intact:
             return
-        if editions.is_as_released(kept):
+        if other_releases.is_as_released(kept):
             self.stale[cell] = kept
             if cell.role is Role.TEST or not kept.is_code:
                 return
@@ -143,7 +143,7 @@ class _Rebuilder:
             return
         filled = [found for found in copies if not _is_blank(found, cell)]
         if not cell.is_code:  # The blank of another release is a blank still.
-            filled = [found for found in filled if not editions.is_as_released(found)]
+            filled = [found for found in filled if not other_releases.is_as_released(found)]
         elif cell.checksum and copies[0].marks.get("checksum", cell.checksum) != cell.checksum:
             self.stale[cell] = copies[0]
         self.dropped.update(set(copies) - set(filled))
@@ -236,9 +236,9 @@ class _Rebuilder:
 
     def _note_amiss(self) -> None:
         result = self.result
-        result.amiss += editions.differences(self.lesson, self.stale, self.foreign)
+        result.amiss += other_releases.differences(self.lesson, self.stale, self.foreign)
         if result.is_this_lesson:
-            editions.note_unseen(self.lesson, self.chosen, self.sources.keys(), result)
+            other_releases.note_unseen(self.lesson, self.chosen, self.sources.keys(), result)
         for found in self.cells:
             result.pictures |= found.pictures
         for cell, text in self.sources.items():

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from hostwait.notebooks import beside, files
-from hostwait.notebooks.amiss import Amiss
+from hostwait.notebooks import files, support_files
 from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.names import meaning
 from hostwait.notebooks.reading import HandedIn, Unreadable, printable, read_cells
 from hostwait.notebooks.repair import Rebuilt, rebuild
+from hostwait.notebooks.review_reasons import Amiss
 
 MAX_NOTEBOOKS = 20
 
@@ -60,7 +60,7 @@ def rebuild_submission(lesson: Lesson, path: Path) -> Rebuilt:
 
 
 def _with_files(rebuilt: Rebuilt, lesson: Lesson, folder: Path, notebook: Path) -> Rebuilt:
-    found = beside.gather(lesson, folder, notebook, "\n".join(rebuilt.own_code))
+    found = support_files.gather(lesson, folder, notebook, "\n".join(rebuilt.own_code))
     rebuilt.files = found.kept
     rebuilt.repairs += found.repairs
     rebuilt.amiss += found.amiss

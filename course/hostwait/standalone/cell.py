@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-from hostwait.notebooks import folded
+from hostwait.notebooks import standalone_markers
 
 # This runs on whatever Python the learner has, so it must parse on old ones to say that they are
 # too old. The checker is unpacked to real files so that tracebacks and child processes find it.
@@ -44,7 +44,12 @@ del _unpack_hostwait"""
 
 def folded_cell(package: Mapping[str, bytes], data: Mapping[str, bytes]) -> dict[str, Any]:
     packed = _pack({**package, **{f"data/{name}": content for name, content in data.items()}})
-    source = [folded.TITLE, folded.BEGIN, _UNPACK.replace("PACKED", packed), folded.END]
+    source = [
+        standalone_markers.TITLE,
+        standalone_markers.BEGIN,
+        _UNPACK.replace("PACKED", packed),
+        standalone_markers.END,
+    ]
     return {
         "cell_type": "code",
         "execution_count": None,

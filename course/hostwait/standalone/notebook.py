@@ -10,7 +10,7 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.errors import UserError
-from hostwait.notebooks import folded
+from hostwait.notebooks import standalone_markers
 from hostwait.notebooks.files import lesson_files
 from hostwait.notebooks.reading import Unreadable, load, text_of
 from hostwait.standalone import contents
@@ -28,7 +28,11 @@ def convert(notebook: Mapping[str, Any], files: Mapping[str, Path] | None = None
     the working folder.
     """
     result = copy.deepcopy(dict(notebook))
-    cells = [c for c in result["cells"] if folded.without_checker(text_of(c["source"])) is None]
+    cells = [
+        c
+        for c in result["cells"]
+        if standalone_markers.without_checker(text_of(c["source"])) is None
+    ]
     for cell in cells:
         source = text_of(cell["source"])
         if found := _SECRET.search(source):
@@ -38,7 +42,7 @@ def convert(notebook: Mapping[str, Any], files: Mapping[str, Path] | None = None
             )
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
-        elif (plain := folded.without_links(source)) != source:
+        elif (plain := standalone_markers.without_links(source)) != source:
             cell["source"] = plain.splitlines(keepends=True)
     data = _read(files or {})
     code = [text_of(cell["source"]) for cell in cells if cell["cell_type"] == "code"]

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hostwait.classroom import grading, results
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
+from hostwait.classroom.grading import autograde, results
+from hostwait.classroom.grading.results import Row, Status, Verdict
 from hostwait.classroom.reference import as_handed_out
-from hostwait.classroom.results import Row, Status, Verdict
 from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
@@ -51,7 +51,7 @@ def main(root: Path) -> None:
         course = Course(shutil.copytree(settings / "course", Path(scratch, "course")))
         [lesson] = course.lessons()
         _hand_in(root / "submission", course.submitted(_STUDENT, lesson))
-        [graded] = grading.grade(course, [lesson], grading.Options(1, sandbox=not no_sandbox))
+        [graded] = autograde.grade(course, [lesson], autograde.Options(1, sandbox=not no_sandbox))
         [row] = graded.rows
         if row.status is Status.UNGRADED:
             sys.exit(f"The submission was not graded. {row.message}")

@@ -5,16 +5,16 @@ from contextlib import closing
 from typing import Any
 
 from hostwait.notebooks import outputs
-from hostwait.notebooks.amiss import Amiss
 from hostwait.notebooks.lesson import Cell, Exercise, Role
 from hostwait.notebooks.outputs import Output
 from hostwait.notebooks.rebuilt import Piece
+from hostwait.notebooks.review_reasons import Amiss
 from hostwait.runner.diagnosis import FULL_DISK, Failure
-from hostwait.runner.grader import causes
-from hostwait.runner.grader.launch import Worker
+from hostwait.runner.grader import lost_points
+from hostwait.runner.grader.launcher import Worker
 from hostwait.runner.grader.plan import plan
-from hostwait.runner.grader.proof import Control, only_defines
 from hostwait.runner.grader.replies import Reply
+from hostwait.runner.grader.tamper_check import Control, only_defines
 from hostwait.runner.limits import Limits, Stopped, out_of_memory, shortage
 from hostwait.runner.outcome import Status, Verdict
 
@@ -149,9 +149,9 @@ class Execution:
         self._left_out.add(piece)
         exercise = self._exercise(piece)
         if exercise is None:
-            message = f"{causes.title(piece)} {stop.what}, and was left out."
+            message = f"{lost_points.title(piece)} {stop.what}, and was left out."
             self.outputs[piece] = [outputs.error(stop.status.title(), message)]
-            self._note_amiss(piece, f"{causes.title(piece)} did not finish.")
+            self._note_amiss(piece, f"{lost_points.title(piece)} did not finish.")
             if piece.cell is None:
                 self._own_seconds[piece] = self.limits.seconds
         else:
@@ -159,7 +159,7 @@ class Execution:
             mistake = "ran out of time" if stop.status is Status.TIMEOUT else "crashed"
             self._fail(exercise, Failure(stop.status.title(), stop.status, mistake, message))
             if piece.cell is exercise.answer:
-                self._note_amiss(piece, f"{causes.title(piece)} did not finish.")
+                self._note_amiss(piece, f"{lost_points.title(piece)} did not finish.")
         self._note(stop.status, message)
 
     def _note_amiss(self, piece: Piece, cause: str, spares_its_own: bool = False) -> None:
@@ -201,11 +201,11 @@ class Execution:
             self._note(Status.REVIEW, f"The lesson's cell {cell.id} failed: {reply.failure.gist}")
         if cell in self.control.failing and not reply.failure.lack:
             return  # It is meant to.
-        for line, failure, is_own in causes.stumbles(self.lesson, piece, reply.failures):
-            where = f"{causes.title(piece)} failed{f' on line {line}' if line else ''}"
+        for line, failure, is_own in lost_points.stumbles(self.lesson, piece, reply.failures):
+            where = f"{lost_points.title(piece)} failed{f' on line {line}' if line else ''}"
             self._note_amiss(piece, f"{where}: {failure.gist}", spares_its_own=is_own)
             repair = f"{where}. The lines after it were run all the same."
-            if causes.defines_more(piece, line) and not is_own and repair not in self.repairs:
+            if lost_points.defines_more(piece, line) and not is_own and repair not in self.repairs:
                 self.repairs.append(repair)
 
     def _is_over_budget(self, piece: Piece) -> bool:

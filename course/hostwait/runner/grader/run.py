@@ -14,16 +14,16 @@ from pathlib import Path
 from typing import Self
 
 from hostwait.errors import UserError
-from hostwait.notebooks import beside, document
+from hostwait.notebooks import document, support_files
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import modules
 from hostwait.notebooks.reading import Unreadable
 from hostwait.notebooks.rebuilt import Rebuilt
 from hostwait.notebooks.submission import rebuild_submission
-from hostwait.runner.grader import causes, scratch
+from hostwait.runner.grader import lost_points, scratch_code
 from hostwait.runner.grader.execution import Execution
-from hostwait.runner.grader.launch import Launcher
-from hostwait.runner.grader.proof import Control, trespass
+from hostwait.runner.grader.launcher import Launcher
+from hostwait.runner.grader.tamper_check import Control, trespass
 from hostwait.runner.limits import Limits
 from hostwait.runner.outcome import Outcome, Status
 from hostwait.runner.sandbox import unavailable
@@ -111,13 +111,13 @@ class Runner:
         start = partial(self._launcher.start, {**lesson.support, **own}, self.limits)
         execution = Execution(self._control(lesson), rebuilt.pieces, self.limits, start)
         execution.run()
-        scratch.retry_without_scratch_code(execution, rebuilt.pieces)
+        scratch_code.retry_without_scratch_code(execution, rebuilt.pieces)
         tests = [execution.verdicts[test] for each in lesson.exercises for test in each.tests]
-        doubts = rebuilt.doubts + causes.doubts(tests, [*execution.amiss, *rebuilt.amiss])
+        doubts = rebuilt.doubts + lost_points.doubts(tests, [*execution.amiss, *rebuilt.amiss])
         if transient := bool(execution.shortage) and not all(test.passed for test in tests):
             doubts.append(f"{execution.shortage} The notebook will be run again next time.")
         if any(test.earned for test in tests):
-            helpers = list(beside.modules(own).values())
+            helpers = list(support_files.modules(own).values())
             needed = set().union(*execution.plan.needs.values())
             tested = [
                 piece.source for piece in rebuilt.pieces if piece in needed and not piece.is_lessons

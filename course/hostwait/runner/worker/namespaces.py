@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import Any, NamedTuple
 
-from hostwait.runner.worker.witness import PLANTED
+from hostwait.runner.worker.tamper_monitor import PLANTED
 
 _MISSING = object()
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), tuple, list, dict, set, frozenset)

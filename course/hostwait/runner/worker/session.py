@@ -15,7 +15,7 @@ from hostwait.notebooks.outputs import plain
 from hostwait.runner.diagnosis import diagnose
 from hostwait.runner.worker.namespaces import Namespaces, Statement
 from hostwait.runner.worker.shell import CAPTURE, Shell, Stream
-from hostwait.runner.worker.witness import Witness
+from hostwait.runner.worker.tamper_monitor import Witness
 
 Step = dict[str, Any]
 

@@ -1,0 +1,148 @@
+"""The page that a learner gets back: scores, diagnoses and timelines, and no test's source."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
+from markupsafe import Markup, escape
+from nbconvert.exporters import Exporter
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from hostwait.classroom.exams.solutions import Question
+from hostwait.classroom.feedback import comments
+from hostwait.classroom.grading.record import Record, checker_digest
+from hostwait.classroom.grading.results import Row, Status
+from hostwait.notebooks.lesson import Cell, Lesson, Role
+from hostwait.notebooks.outputs import is_picture, plain
+from hostwait.notebooks.pictures import reference
+from hostwait.notebooks.reading import text_of
+from hostwait.render import templates
+
+_MOST_HIGHLIGHTED = 20_000  # Characters. The lexer is slow on some text that is not Python.
+_PICTURE = Markup(
+    '<img class="pasted" alt="A picture that you pasted into this answer" src="data:{};base64,{}">'
+)
+
+
+@dataclass
+class _Section:
+    title: str
+    cells: list[Cell]
+    is_own: bool = False
+
+
+def stamp(row: Row) -> str:
+    """A page's first line. It tells whether the page still shows the present row."""
+    state = json.dumps([asdict(row), checker_digest()], sort_keys=True, default=str)
+    return f"<!DOCTYPE html><!-- {hashlib.sha256(state.encode()).hexdigest()[:32]} -->\n"
+
+
+def render(
+    row: Row, notebook: dict[str, Any] | None, questions: Mapping[str, Question] | None = None
+) -> str:
+    """`notebook` is the autograded one, or None if the submission could not be read."""
+    lesson, record = Lesson(row.lesson, notebook or {"cells": []}), row.record
+
+    def shown(cell: Cell) -> list[tuple[str, str]]:
+        # With no record nbgrader ran the cell itself, and its traceback quotes the hidden tests.
+        leaks = record is None and cell.visible_lines is not None
+        return [] if leaks else list(map(_output, cell.node.get("outputs", [])))
+
+    tests = record.tests if record and record.reveal else []
+    return stamp(row) + _template().render(
+        row=row,
+        repairs=record.repairs if record else [],
+        revealed={test.grade_id: test.revealed for test in tests if test.revealed},
+        sections=_sections(lesson, row),
+        questions=questions or {},
+        is_held=row.status is Status.REVIEW,
+        shown=shown,
+        written=_written,
+        Role=Role,
+    )
+
+
+def _sections(lesson: Lesson, row: Row) -> list[_Section]:
+    sections, own = [], []
+    for cell in lesson.cells:
+        if exercise := lesson.exercise_of.get(cell):
+            if cell is (exercise.answer or exercise.tests[0]):
+                cells = [each for each in [exercise.answer, *exercise.tests] if each]
+                sections.append(_Section(exercise.name, cells))
+        elif cell.id in row.scores or row.comments.get(cell.id, "No response.") != "No response.":
+            sections.append(_Section(cell.id, [cell]))
+        elif cell.id.startswith("added-") and cell.is_code:
+            own.append(cell)
+    return [*sections, _Section("Cells that you added", own, is_own=True)] if own else sections
+
+
+def _output(output: dict[str, Any]) -> tuple[str, str]:
+    if output["output_type"] == "error":
+        return "error", plain("\n".join(output["traceback"]))
+    data = output.get("data", {})
+    if is_picture(markup := text_of(data.get("text/html"))):
+        return "picture", Markup(markup)
+    return "text", plain(text_of(output.get("text") or data.get("text/plain"))).rstrip()
+
+
+def _written(cell: Cell) -> Markup:
+    """The text, with each pasted picture in its place. As an image it runs no script."""
+    text = escape(cell.source)
+    for name, bundle in cell.node.get("attachments", {}).items():
+        for kind in (kind for kind in bundle if kind.startswith("image/")):
+            picture = _PICTURE.format(kind, text_of(bundle[kind]))
+            # Only once, or a short text could make a page of any size.
+            before, *after = text.split(escape(reference(name)))
+            text = before + picture + Markup("(the same picture again)").join(after)
+    return text
+
+
+def _code(source: str) -> str:
+    if len(source) > _MOST_HIGHLIGHTED:
+        return Markup("<pre>{}</pre>").format(source)
+    lexer = PythonLexer(stripnl=False)
+    return Markup(highlight(source.rstrip(), lexer, HtmlFormatter(linenos="inline")))
+
+
+@cache
+def _template() -> Template:
+    return templates.load(
+        Path(__file__).with_name("feedback.html.j2"),
+        {"code": _code, "markdown": comments.to_html},
+        keep_trailing_newline=True,
+    )
+
+
+class FeedbackExporter(Exporter):
+    """Gives the same page to the notebooks of an assignment that is no lesson."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.file_extension = ".html"
+
+    def from_notebook_node(self, nb: Any, resources: Any = None, **options: Any) -> Any:
+        notebook, resources = super().from_notebook_node(nb, resources, **options)
+        where = resources["nbgrader"]
+        entries = [cell.metadata.get("nbgrader", {}) for cell in notebook.cells]
+        is_lesson = where["notebook"] == where["assignment"]
+        record = Record.read(Path(resources["metadata"]["path"])) if is_lesson else None
+        row = Row(
+            where["student"],
+            where["notebook"],
+            record.status if record else Status.GRADED,
+            where["score"],
+            where["max_score"],
+            late_penalty=where["late_penalty"],
+            message=record.message if record else "",
+            record=record,
+            scores={entry["grade_id"]: entry["score"] for entry in entries if "score" in entry},
+            comments={each["grade_id"]: each["comment"] for each in entries if each.get("comment")},
+        )
+        return render(row, notebook), resources

@@ -1,0 +1,1 @@
+"""Grades submissions, stores the results, and works out each student's score."""

@@ -1,0 +1,41 @@
+"""Gives students more time for a lesson. It is stored as nbgrader's own extension."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from nbgrader.api import SubmittedAssignment
+
+from hostwait.classroom.assignment import Assignment
+from hostwait.classroom.course import Course
+from hostwait.classroom.grading import results
+from hostwait.classroom.grading.autograde import explained
+from hostwait.classroom.grading.result_writer import Filing
+from hostwait.classroom.grading.results import Row
+from hostwait.errors import UserError
+
+
+def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta) -> list[Row]:
+    """Set the extension of all these students, or of none. A `time` of zero takes it back.
+
+    extend(course, "08_total_loss", ["ash1"], timedelta(days=2))
+    """
+    with course.lock(), explained(course):
+        assignment = Assignment.open(course, lesson)
+        found = results.by_any_id(results.rows_of(assignment))
+        if unknown := [student for student in students if student not in found]:
+            raise UserError(
+                f"There is no student called {' or '.join(map(repr, unknown))}, so nothing was "
+                "changed. `hostwait export` lists the ids."
+            )
+        rows = [found[student] for student in students]
+        with course.gradebook() as gradebook:
+            stored = gradebook.update_or_create_assignment(lesson)
+            for student in {name for row in rows for name in (row.student, row.roster_id)}:
+                gradebook.update_or_create_student(student)
+                keys = {"assignment_id": stored.id, "student_id": student}
+                entry = gradebook.db.query(SubmittedAssignment).filter_by(**keys).one_or_none()
+                # With no notebook under it, Formgrader does not list it as work to mark.
+                gradebook.db.add(entry := entry or SubmittedAssignment(**keys))
+                entry.extension = time or None
+            gradebook.db.commit()
+        return Filing(assignment).settle({row.student for row in rows})

@@ -1,0 +1,67 @@
+"""When work was handed in, and what nbgrader's late policy takes off for it."""
+
+import logging
+import re
+from datetime import datetime
+from pathlib import Path
+
+from dateutil import tz
+from nbgrader.preprocessors import AssignLatePenalties
+from nbgrader.utils import parse_utc
+from traitlets.config import Config
+
+from hostwait.classroom.grading.record import TIMESTAMP
+from hostwait.errors import UserError
+from hostwait.notebooks import files
+
+_STAMP = re.compile(r"(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?) *(\S*)")
+
+
+class UncertainTime(ValueError):
+    """It reads as a time, but nbgrader would be guessing its zone, or which number is the day."""
+
+
+def timestamp_text(folder: Path) -> str:
+    """What a submission's timestamp.txt says, or "" if it has none."""
+    if not files.is_plain(folder / TIMESTAMP):
+        return ""
+    with (folder / TIMESTAMP).open(encoding="utf-8-sig") as file:
+        return file.read(200).strip()
+
+
+def handed_in_at(folder: Path) -> datetime | None:
+    """In UTC. Raises ValueError if the submission has a timestamp that holds no certain time."""
+    if not (text := timestamp_text(folder)):
+        return None
+    try:
+        found = _STAMP.fullmatch(text)
+        if found and re.fullmatch(r"|Z|[+-]\d\d(:?\d\d)?", found[2]):
+            # Given the text, nbgrader would take +0200 for 200 seconds.
+            return parse_utc(datetime.fromisoformat(found[1] + found[2]))
+        if found and (zone := tz.gettz(found[2])):
+            return parse_utc(datetime.fromisoformat(found[1]).replace(tzinfo=zone))
+        parse_utc(text)
+    except OverflowError as error:
+        raise ValueError(text) from error
+    raise UncertainTime(text)
+
+
+class LatePolicy:
+    """The course's nbgrader plugin, within the bounds that nbgrader sets on it."""
+
+    def __init__(self, config: Config) -> None:
+        step = AssignLatePenalties(config=config, log=logging.Logger("late", logging.CRITICAL))
+        step.init_plugin()
+        self._plugin = step.plugin_inst
+
+    def penalty(self, student: str, score: float, seconds_late: float) -> float:
+        if seconds_late <= 0:
+            return 0.0
+        try:
+            penalty = self._plugin.late_submission_penalty(student, score, seconds_late)
+            return max(0.0, min(penalty or 0.0, score))
+        except Exception as error:
+            raise UserError(
+                f"The late policy {type(self._plugin).__name__} failed for {student}: {error!r}. "
+                "Mend it, or its setting in nbgrader_config.py."
+            ) from error

@@ -1,0 +1,109 @@
+"""hostwait.json: what came of running one submission, and of which files, lesson and checker."""
+
+import hashlib
+import json
+import platform
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from hostwait.errors import UserError
+from hostwait.notebooks import files
+from hostwait.runner.outcome import Outcome, Status, Verdict
+from hostwait.writing import drafting
+
+RECORD = "hostwait.json"
+VERSION = 2
+
+# What nbgrader's exchange adds to a submission, and needs again beside its feedback.
+TIMESTAMP = "timestamp.txt"
+RECEIPTS = (TIMESTAMP, "submission_secret.txt")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A record counts while the work and the lesson are those of its digests.
+
+    Another `checker` only makes `grade` run the work again. `accepted` is the message of the
+    review that the instructor accepted, so a new cause needs a new look. With `reveal`, feedback
+    names the inputs of failed hidden tests. Version 1 had none of these three.
+    """
+
+    status: Status
+    message: str = ""
+    repairs: list[str] = field(default_factory=list)
+    tests: list[Verdict] = field(default_factory=list)
+    submission_digest: str = ""
+    lesson_digest: str = ""
+    checker: str = ""
+    accepted: str = ""
+    reveal: bool = False
+    version: int = VERSION
+
+    @classmethod
+    def of(cls, outcome: Outcome, submission: str, lesson: str) -> "Record":
+        checker = "" if outcome.transient else checker_digest()
+        found = outcome.status, outcome.message, outcome.repairs, outcome.tests
+        return cls(*found, submission, lesson, checker)
+
+    @property
+    def earned(self) -> dict[str, float]:
+        return {test.grade_id: test.earned for test in self.tests}
+
+    def is_of(self, folder: Path) -> bool:
+        """Whether these are the files that were run. Version 1 counted the receipts among them."""
+        present = files.digest(folder) if self.version == 1 else work_digest(folder)
+        return self.submission_digest == present
+
+    def following(self, earlier: "Record") -> "Record":
+        """With what the instructor decided about an earlier run of the same work."""
+        accepted = earlier.accepted if earlier.earned == self.earned else ""
+        return replace(self, accepted=accepted, reveal=earlier.reveal)
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"version": self.version, **asdict(self)}, indent=1)
+        target = folder / RECORD
+        with drafting(target) as draft:
+            draft.unlink(missing_ok=True)  # A run that was killed may have left one, read-only.
+            draft.write_text(text + "\n", encoding="utf-8", newline="\n")
+            if target.exists():
+                mode = target.stat().st_mode
+                with suppress(PermissionError):
+                    target.chmod(mode | 0o200)  # Windows will not replace a read-only file.
+                draft.chmod(mode)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record | None":
+        """None if the folder has no record, or a damaged one."""
+        try:
+            fields = json.loads((folder / RECORD).read_bytes())
+            if fields["version"] > VERSION:
+                raise UserError(f"A newer hostwait wrote {folder / RECORD}. Upgrade hostwait.")
+            tests = [Verdict(**test) for test in fields.pop("tests")]
+            return cls(Status(fields.pop("status")), tests=tests, **fields)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+
+def work_in(folder: Path) -> list[Path]:
+    """The files of a submission that the student made."""
+    return [path for path in files.listing(folder) if path.name not in RECEIPTS]
+
+
+def work_digest(folder: Path) -> str:
+    """A new timestamp leaves this as it is, since lateness needs no run."""
+    return files.digest(folder, without=RECEIPTS)
+
+
+@cache
+def checker_digest() -> str:
+    """Changes with hostwait's code and with what it runs on, whatever the version numbers say."""
+    versions = [platform.python_version(), *map(metadata.version, ("torch", "numpy", "ipython"))]
+    total = hashlib.sha256(json.dumps(versions).encode())
+    package = Path(__file__).parents[2]
+    for path in sorted(package.rglob("*")):
+        if path.is_file() and not {"_data", "__pycache__"} & set(path.relative_to(package).parts):
+            total.update(files.sha256(path))
+    return total.hexdigest()

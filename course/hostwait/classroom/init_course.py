@@ -1,0 +1,46 @@
+"""Makes a new course folder of the packaged lessons."""
+
+import shutil
+from pathlib import Path
+
+from hostwait import lessons
+from hostwait.classroom.course import CONFIG, Course
+from hostwait.classroom.release.publish import generate
+from hostwait.errors import UserError
+from hostwait.writing import replacing
+
+_UNFINISHED = ".hostwait-init"
+
+
+def init(folder: Path) -> Course:
+    """Make and release a course in a new or empty folder, or finish one that was interrupted."""
+    marker = folder / _UNFINISHED
+    if folder.exists() and not marker.exists() and not _is_empty(folder):
+        raise UserError(f"{folder} already holds other work. Name a new or empty folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        for lesson in lessons.names(lessons.SOURCE):
+            target = lessons.notebook_path(folder / "source", lesson)
+            _copy_unless_there(lessons.notebook_path(lessons.SOURCE, lesson), target)
+        _copy_unless_there(lessons.DATA / CONFIG, folder / CONFIG)
+        (folder / "submitted").mkdir(exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
+    course = Course(folder)
+    for lesson in lessons.names(course.source):
+        generate(course, lesson)
+    marker.unlink()
+    return course
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and all(path.name in (".git", ".DS_Store") for path in folder.iterdir())
+
+
+def _copy_unless_there(source: Path, target: Path) -> None:
+    """Whole or not at all. What is there already may have been edited since."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as draft:
+            shutil.copyfile(source, draft)

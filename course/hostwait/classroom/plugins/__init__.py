@@ -1,0 +1,1 @@
+"""The classes through which nbgrader's own commands and Formgrader call hostwait."""

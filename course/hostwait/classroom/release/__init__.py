@@ -1,0 +1,1 @@
+"""Turns a lesson in source/ into the notebook that students get."""

@@ -1,0 +1,1 @@
+"""Unpacks an LMS's download of submissions into submitted/."""

@@ -1,0 +1,207 @@
+"""Unpacks a Canvas or Moodle download into submitted/, and keeps whatever it replaces."""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hostwait.classroom import gitignore, lms_store, staging
+from hostwait.classroom.course import Course
+from hostwait.classroom.exams import exam_folder
+from hostwait.classroom.grading import result_writer
+from hostwait.classroom.grading.marks import due_date
+from hostwait.classroom.grading.origin import ORIGIN, Origin
+from hostwait.classroom.grading.results import TIMESTAMP, work_in
+from hostwait.classroom.lms_store import Store
+from hostwait.errors import UserError
+from hostwait.lms import moodle
+from hostwait.lms.collect import archive, download, submission_times
+from hostwait.lms.collect.download import Download, Submission
+from hostwait.lms.collect.submission_times import Collected
+from hostwait.lms.roster.importer import listing
+from hostwait.lms.roster.people import could_be_one_name
+from hostwait.lms.roster.students import Matches, Students
+from hostwait.lms.roster.table import squash
+from hostwait.notebooks import files
+
+
+@dataclass
+class Collection:
+    kind: str
+    collected: list[Collected] = field(default_factory=list)
+    unmatched: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def collect(course: Course, lesson: str, path: Path) -> Collection:
+    with course.lock(), course.gradebook() as gradebook, ExitStack() as stack:
+        known = Store.read(course)
+        gitignore.ignore(course.root, path)
+        temporary = stack.enter_context(staging.folder(course.root))
+        try:
+            found = download.sort(archive.entries(path, stack))
+            if not _awaits_papers(course, lesson):
+                download.check_lesson(found, lesson, course.lessons())
+            result = _match(found, lesson, Students(course, gradebook, known))
+            due = due_date(gradebook, lesson)
+            result.notes += submission_times.settle(
+                result.collected, found.kind, lesson, due, known
+            )
+            # Everything is unpacked before anything moves, so a damaged archive changes nothing.
+            unpacked = 0
+            for item in result.collected:
+                unpacked += _stage(item, lesson, found.kind, temporary / item.student)
+                archive.check_total(unpacked)  # Students' own zips count too.
+        except UserError as error:
+            raise UserError(f"Nothing was collected from {path}. {error}") from None
+        with known.writing(course):
+            gradebook.db.commit()
+        for item in result.collected:
+            _install(course, item, lesson, temporary / item.student)
+    return result
+
+
+def _awaits_papers(course: Course, lesson: str) -> bool:
+    """On Canvas, students upload any notebook to an exam first, to get their paper in reply."""
+    exam = exam_folder.Folder(course.root, lesson)
+    handed_in = (course.submitted(student, lesson) for student in course.submitters())
+    return lesson in course.exams() and not any(map(exam.owners, handed_in))
+
+
+def _match(found: Download, lesson: str, students: Students) -> Collection:
+    if found.kind == "moodle":
+        _set_groups_aside(found, students)
+    result = Collection(found.kind, unmatched=list(found.strays))
+    matches = students.match([each.owner for each in found.submissions], found.kind)
+    if found.kind == "moodle":
+        _drop_namesakes(matches, found, students.store)
+    has_roster = bool(students.store.sources)
+    misnamed = []
+    for position, submission in enumerate(found.submissions):
+        student = matches.students.get(position)
+        if student is None and has_roster:
+            reason = _why_unmatched(submission, found.kind, matches.namesakes.get(position))
+            result.unmatched += [(upload.entry.name, reason) for upload in submission.uploads]
+            continue
+        if student is None:
+            student = students.new_id(submission.owner, found.kind)
+            students.put(student, submission.owner, found.kind)
+        remarks = ["matched by name"] * (position in matches.by_name)
+        name, known = submission.owner.name, students.known.get(student)
+        if found.kind == "canvas" and known and not could_be_one_name(name, known.name):
+            remarks.append(f"named {name!r}, not {known.name}: a group's work?")
+            misnamed.append(student)
+        result.collected.append(Collected(student, submission, remarks=remarks))
+    if not result.collected:
+        lines = [f"{name!r}: {reason}" for name, reason in result.unmatched]
+        raise UserError("\n  ".join(["No file is that of a student of this course:", *lines]))
+    if misnamed:
+        result.notes.append(
+            "Canvas files a group's work under the group's name and one member's id. These alone "
+            f"get a grade for it, and other members show as missing: {listing(misnamed)}."
+        )
+    if not has_roster:
+        result.notes.append(
+            "No roster has been imported, so the students come from the file names, and a group "
+            "would be taken for a student. To upload "
+            f"grades, run `hostwait roster` on your file from {found.kind.title()}."
+        )
+    if found.kind == "moodle":
+        numbers = {item.submission.owner.lms_id: item.student for item in result.collected}
+        participants = students.store.participants
+        participants[lesson] = participants.pop(lesson, {}) | numbers
+    return result
+
+
+def _set_groups_aside(found: Download, students: Students) -> None:
+    """Moodle numbers a group's work with the group's id, which may equal a participant's."""
+    groups: dict[str, list[str]] = {}
+    for copy in reversed(students.store.worksheets):
+        for name, members in moodle.Worksheet.of(copy).groups().items():
+            groups[name] = [copy.students[member] for member in members]
+    people = {squash(person.name) for person in students.known.values()}
+    for submission in list(found.submissions):
+        name = submission.owner.name
+        if squash(name) in groups and squash(name) not in people:
+            reason = (
+                f"it is the work of the group {name} ({listing(groups[squash(name)])}); "
+                "to grade it, copy it to submitted/STUDENT/LESSON/ for each member"
+            )
+            found.strays += [(upload.entry.name, reason) for upload in submission.uploads]
+            found.submissions.remove(submission)
+
+
+def _drop_namesakes(matches: Matches, found: Download, known: Store) -> None:
+    """Someone whom this assignment's worksheet gives another number is someone else."""
+    numbers = {found.submissions[at].owner.lms_id: who for at, who in matches.students.items()}
+    for copy in known.worksheets:
+        if len(numbers.items() & copy.students.items()) > len(matches.by_name):
+            for position in matches.by_name:
+                if matches.students.get(position) in copy.students.values():
+                    del matches.students[position]
+
+
+def _why_unmatched(submission: Submission, kind: str, namesakes: list[str] | None) -> str:
+    number = submission.owner.lms_id
+    if number.startswith("anon_"):
+        return "it is anonymous; turn off anonymous grading in Canvas and download again"
+    roster = "a fresh Canvas gradebook" if kind == "canvas" else "this assignment's worksheet"
+    who = "Canvas user" if kind == "canvas" else "participant"
+    doubt = f", and the name could be {' or '.join(namesakes)}" if namesakes else ""
+    if kind == "moodle" and not namesakes:
+        doubt = f" as {submission.owner.name}, which may be a group" * bool(submission.owner.name)
+    return f"{who} {number} is on no roster{doubt}; run `hostwait roster` on {roster}"
+
+
+def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
+    """Returns how many bytes the submission takes."""
+    item.remarks += download.lay_out(item.submission, lesson, folder)
+    names = [upload.entry.name for upload in item.submission.uploads]
+    time = f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC" if item.handed_in else ""
+    Origin(kind, names, item.submission.late, time if item.is_estimate else "").write(folder)
+    if time:
+        (folder / TIMESTAMP).write_text(time)
+    return sum(path.stat().st_size for path in folder.rglob("*"))
+
+
+def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None:
+    target = course.submitted(item.student, lesson)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    work = _work(staged)
+    if target.exists() and _work(target) == work:
+        item.change = "unchanged"
+        if item.is_listed and _stamp(staged) != _stamp(target):
+            result_writer.withdraw_feedback(course, item.student, lesson)
+        (staged / ORIGIN).replace(target / ORIGIN)
+        if item.handed_in:
+            (staged / TIMESTAMP).replace(target / TIMESTAMP)
+        elif item.is_listed:
+            (target / TIMESTAMP).unlink(missing_ok=True)
+        return
+    if target.exists():
+        shelf = course.root / lms_store.FOLDER / "replaced" / item.student / lesson
+        shelf.mkdir(parents=True, exist_ok=True)
+        earlier = [path for path in shelf.iterdir() if path.name.isdecimal()]
+        if any(_work(path) == work for path in earlier):
+            item.remarks.append("back to a version that was replaced before: an old download?")
+        if not item.submission.late and _stamp(staged) and _stamp(staged) == _stamp(target):
+            item.remarks.append("new work with the old time: is the worksheet out of date?")
+        kept = shelf / str(max((int(path.name) for path in earlier), default=0) + 1)
+        result_writer.withdraw_feedback(course, item.student, lesson)
+        shutil.move(target, kept)
+        item.change = "replaced"
+        item.remarks.append(f"the earlier one is in {kept.relative_to(course.root).as_posix()}")
+    shutil.move(staged, target)
+
+
+def _stamp(folder: Path) -> bytes:
+    path = folder / TIMESTAMP
+    return path.read_bytes() if files.is_plain(path) else b""
+
+
+def _work(folder: Path) -> dict[Path, bytes]:
+    return {
+        path.relative_to(folder): files.sha256(path)
+        for path in work_in(folder)
+        if files.is_plain(path)
+    }

@@ -1,0 +1,123 @@
+"""Decides which Canvas column or Moodle worksheet is a lesson's, or asks."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from hostwait.classroom import lms_store
+from hostwait.classroom.course import Course
+from hostwait.classroom.lms_store import Copy, Store
+from hostwait.errors import UserError
+from hostwait.lms import canvas, moodle
+from hostwait.lms.roster.table import squash
+from hostwait.writing import replacing
+
+_LABEL = re.compile(r"(?:\d|hw|homework|assignment|lesson|hostwait|lab|exercise|notebook|week)*")
+_OTHER_WORK = re.compile(
+    r"(?<![a-z])(?:quiz|exam|test|survey|poll|discussion|reading|attendance|participation|"
+    r"reflection|review)(?:s|zes)?(?![a-z])"
+)
+
+
+def canvas_column(
+    sheet: canvas.Gradebook,
+    lesson: str,
+    wanted: str | None,
+    earlier: str | None,
+    holds_other_grades: Callable[[str], bool],
+) -> str | None:
+    """The heading of the lesson's column. `earlier` is the one that it went into last time."""
+    titles = {sheet.header.cells[at]: title for at, title in sheet.assignments().items()}
+    if not wanted and earlier in titles:
+        return earlier
+    name = squash(wanted or lesson)
+    found = [head for head, title in titles.items() if name in (squash(title), squash(head))]
+    is_sure = bool(found or wanted)
+    if not found and wanted:
+        found = [heading for heading in titles if name in squash(heading)]
+    elif not found:
+        found = [heading for heading, title in titles.items() if mentions(title, lesson)]
+    if len(found) > 1 or (wanted and not found):
+        problem = f"{'Several columns fit' if found else 'No column fits'} {wanted or lesson!r}."
+    elif not found:
+        return None
+    elif is_sure or _is_title(titles[found[0]], lesson) or not holds_other_grades(found[0]):
+        return found[0]
+    else:
+        problem = f"{found[0]!r} may be the column of {lesson}, but it holds other grades."
+        found = []
+    choices = "".join(f"\n  {heading}" for heading in found or titles)
+    raise UserError(
+        f"{problem} Run `hostwait export {lesson} --to canvas --column TEXT` with one of:{choices}"
+    )
+
+
+def _is_title(title: str, lesson: str) -> bool:
+    """Whether it is the lesson's words with only a label, as "HW 3: Total loss" is."""
+    before, words, after = squash(title).partition(squash(lesson).lstrip("0123456789") or "\0")
+    return bool(words and _LABEL.fullmatch(before) and not after)
+
+
+def mentions(title: str, lesson: str) -> bool:
+    """Both "HW 3: Total loss" and "Lesson 8" mention 08_total_loss. Its quiz is other work."""
+    if set(_OTHER_WORK.findall(title.lower())).difference(_OTHER_WORK.findall(lesson.lower())):
+        return False
+    count, words = re.findall(r"(\d*)(.*)", lesson)[0]
+    phrase = r"[\W_]*(?:and[\W_]*)?".join(re.findall(r"[^\W_]+", words))
+    if words.strip("_").isalpha():
+        phrase += r"(?! +[a-z])"  # One word is weak evidence: "Capstone proposal" is other work.
+    patterns = [phrase, count and rf"(?:lesson|hostwait)[\W_]*0*{int(count)}"]
+    return any(re.search(rf"(?<![a-z]){each}(?![^\W_])", title, re.I) for each in patterns if each)
+
+
+def earlier_columns(course: Course) -> dict[str, str]:
+    """The heading that each lesson last went into. Without this record, `export` asks again."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        fields = json.loads(_columns_file(course).read_bytes())
+        if fields["version"] <= lms_store.VERSION:
+            return {str(lesson): str(head) for lesson, head in dict(fields["columns"]).items()}
+    return {}
+
+
+def remember_columns(course: Course, columns: dict[str, str]) -> None:
+    earlier = earlier_columns(course)
+    kept = {lesson: head for lesson, head in earlier.items() if head not in columns.values()}
+    if kept | columns != earlier:
+        # Grades must be able to leave a course whose disk is full or read-only.
+        with suppress(UserError), replacing(_columns_file(course)) as draft:
+            draft.write_text(lms_store.versioned({"columns": kept | columns}), encoding="utf-8")
+
+
+def _columns_file(course: Course) -> Path:
+    return course.root / lms_store.FOLDER / "columns.json"
+
+
+def worksheet(known: Store, lesson: str, lessons: list[str]) -> Copy | None:
+    """Participant numbers tie a worksheet to a download. Failing those, its name does."""
+
+    def shares_numbers(copy: Copy, lesson: str) -> bool:
+        collected = known.participants.get(lesson, {})
+        same = [copy.students[n] == collected[n] for n in collected if n in copy.students]
+        return 2 * sum(same) > len(same)
+
+    def is_free(copy: Copy) -> bool:
+        sheet = moodle.Worksheet.of(copy)
+        claimed = any(shares_numbers(copy, name) or mentions(copy.name, name) for name in lessons)
+        return not claimed and not any(row[sheet.grade] for row in sheet.rows)
+
+    copies = known.worksheets
+    if lesson in known.participants:
+        return next((copy for copy in copies if shares_numbers(copy, lesson)), None)
+    if named := [copy for copy in copies if mentions(copy.name, lesson)]:
+        return named[0]
+    free = list(filter(is_free, copies))
+    return free[0] if len(free) == 1 else None
+
+
+def no_worksheet(lessons: list[str]) -> UserError:
+    return UserError(
+        f"No imported worksheet is known to be that of {' or '.join(lessons)}. Each Moodle "
+        "assignment has its own: run `hostwait roster` on it, with the lesson in its file name."
+    )

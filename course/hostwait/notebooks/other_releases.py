@@ -1,0 +1,98 @@
+"""Tells a cell of another release of the lesson from one that the learner changed."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from hostwait.notebooks.hints import without_hints
+from hostwait.notebooks.lesson import Cell, Lesson, Role
+from hostwait.notebooks.names import meaning
+from hostwait.notebooks.reading import HandedIn
+from hostwait.notebooks.rebuilt import Rebuilt
+from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.standalone_markers import without_links
+
+
+def is_as_released(found: HandedIn) -> bool:
+    """Whether the cell still has the checksum that nbgrader gave it, in whichever release."""
+    marks: Mapping[str, Any] = found.marks
+    grade, solution = bool(marks.get("grade")), bool(marks.get("solution"))
+    locked = not solution and (grade or bool(marks.get("locked")))
+    parts: list[object] = [
+        found.source,
+        "code" if found.is_code else "markdown",
+        grade,
+        solution,
+        locked,
+    ]
+    parts.append(found.grade_id)
+    try:
+        parts += [float(marks["points"])] if grade else []
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return False
+    total = hashlib.md5("".join(map(str, parts)).encode(), usedforsecurity=False)
+    return total.hexdigest() == marks.get("checksum")
+
+
+def fingerprint(source: str, is_code: bool) -> str:
+    """Identifies a cell's text in any kind of release: with hints or without, or standalone."""
+    text = source if is_code else without_links(without_hints(source))
+    return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:16]
+
+
+def is_earlier_wording(found: HandedIn, cell: Cell) -> bool:
+    """Whether `cell` lists this text as an earlier version of itself that set the same task."""
+    listed = cell.node.get("metadata", {}).get("hostwait", {}).get("replaces", [])
+    return bool(listed) and fingerprint(found.source, cell.is_code) in listed
+
+
+def differences(
+    lesson: Lesson, stale: Mapping[Cell, HandedIn], foreign: Sequence[HandedIn]
+) -> Iterator[Amiss]:
+    """`stale` holds the cells that have changed since, and `foreign` those that are gone."""
+    for found in foreign:
+        if found.marks.get("solution") and found.is_code and not is_as_released(found):
+            cause = f"The notebook answers {found.grade_id[:80]}, which the lesson no longer has."
+            yield Amiss(cause, hides_work=True)
+    for cell, found in stale.items():
+        if (
+            cell.is_code
+            and not cell.is_learners
+            and meaning(found.source) == meaning(cell.released)
+        ):
+            continue
+        cause = f"The cell {cell.id} is from another release of the lesson."
+        if cell.role is Role.GIVEN:
+            yield Amiss(cause)
+        elif exercise := _exercise_about(lesson, cell):
+            yield Amiss(cause, frozenset([exercise]))
+
+
+def note_unseen(
+    lesson: Lesson, found: Mapping[Cell, HandedIn], answered: Collection[Cell], result: Rebuilt
+) -> None:
+    """Note each question that the notebook lacks. It may have been added to the lesson since."""
+    cause = "The notebook does not have it, so it may be of a release from before it was added."
+    # Blank answers look alike, so one counts only if its id says which it is.
+    seen = {
+        cell
+        for cell, copy in found.items()
+        if not cell.is_learners or cell.id in (copy.id, copy.grade_id)
+    }.union(answered)
+    for exercise in lesson.exercises:
+        if exercise.answer and seen.isdisjoint([exercise.answer, *exercise.tests]):
+            result.amiss.append(Amiss(cause, frozenset([exercise.name]), hides_work=True))
+    for before, cell in pairwise(lesson.cells):
+        has_prompt = before in seen and before.id.startswith(cell.id)
+        if cell.is_learners and cell.points and cell not in seen and not has_prompt:
+            result.doubts.append(f"{cell.id} has no answer. {cause}")
+
+
+def _exercise_about(lesson: Lesson, cell: Cell) -> str | None:
+    """The exercise that a cell is part of. Its prompt is the text just above the answer."""
+    if cell.role is Role.PROSE:
+        below = lesson.cells[lesson.cells.index(cell) + 1 :]
+        cell = next((each for each in below if each.role is not Role.GIVEN), cell)
+    exercise = lesson.exercise_of.get(cell)
+    return exercise.name if exercise else None
