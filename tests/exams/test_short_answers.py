@@ -6,14 +6,14 @@ from exams.sitting import Sitting
 from hostwait.classroom.exams import short_answers
 from hostwait.exams import cells
 from hostwait.notebooks.lesson import Lesson
-from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run
+from hostwait.notebooks.rebuilt import RebuiltCell, RebuiltNotebook, RunPolicy
 
 
 def earned(sitting, written):
     lesson = Lesson("exam", cells.key("exam", "student", "code", [sitting.item], 1))
     [exercise] = short_answers.exercises(lesson)
-    piece = Piece(f"{sitting.name} = {written}", True, Run.ALWAYS, exercise.answer)
-    short_answers.normalise(lesson, Rebuilt([piece]))
+    piece = RebuiltCell(f"{sitting.name} = {written}", True, RunPolicy.ALWAYS, exercise.answer)
+    short_answers.normalise(lesson, RebuiltNotebook([piece]))
     return sitting.earned(piece.source)
 
 

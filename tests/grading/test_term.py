@@ -67,7 +67,7 @@ works, edits = st.sampled_from(list(WORK)), st.sampled_from(list(EDITS))
 
 def write_key(root, student, edit):
     """The exam's keys are the tiny lesson, since generated ones need torch and are slow to run."""
-    path = exam_folder.Folder(root, EXAM).key(student)
+    path = exam_folder.ExamFolder(root, EXAM).key(student)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(EDITS[edit](Work(tiny_lesson()).write(title=CODES[student])).text)
 
@@ -271,7 +271,7 @@ def test_the_rules_hold_after_every_event_of_a_term(tiny, number, terms):
     tiny.hostwait("roster", "canvas.csv")
     for student in USERS:
         write_key(tiny.root, student, "none")
-    exam_folder.Folder(tiny.root, EXAM).save(exam_folder.Manifest([1], [], "", "", CODES))
+    exam_folder.ExamFolder(tiny.root, EXAM).save(exam_folder.Manifest([1], [], "", "", CODES))
     Assignment.open(tiny.course, EXAM).register()
     seen = Counter()
     chosen = settings(

@@ -7,7 +7,7 @@ from sqlalchemy.exc import SAWarning
 
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.grading.record import work_digest
-from hostwait.classroom.grading.results import Record, Status, Verdict
+from hostwait.classroom.grading.results import GradingRecord, Status, Verdict
 from lms.tiny import LESSON
 
 TESTS = {"double_small": "double", "double_large": "double", "negate_value": "negate"}
@@ -41,7 +41,7 @@ def mark(course, student, points, lesson=LESSON, status=Status.GRADED, mistake="
             grades[test.grade_id].needs_manual_grade = False
         gradebook.db.commit()
     digests = work_digest(submitted), Assignment(course.course, lesson).digest(student)
-    Record(status, message, [], tests, *digests).write(autograded)
+    GradingRecord(status, message, [], tests, *digests).write(autograded)
 
 
 def mark_by_hand(course, student, lesson, cell, points):

@@ -60,15 +60,15 @@ def test_one_slip_that_fails_several_tests_is_one_mistake(course):
         results.Verdict("double", f"test_{count}", 1, 0, reason, f"mistake {count}")
         for count, reason in enumerate(["dtype", "waits", "waits", "requirement"])
     ]
-    record = results.Record(Status.GRADED, tests=tests)
+    record = results.GradingRecord(Status.GRADED, tests=tests)
     scores = {test.grade_id: 0 for test in tests}
-    row = results.Row("a", LESSON, Status.GRADED, 0, 4, record=record, scores=scores)
+    row = results.GradeRow("a", LESSON, Status.GRADED, 0, 4, record=record, scores=scores)
     mistakes = report.summarise(course.course, LESSON, [row]).mistakes
     assert [each.phrase for each in mistakes] == ["mistake 0", "mistake 1"]
 
 
 def test_many_points_share_a_bar_and_no_score_is_lost():
-    summary = report.Summary(LESSON, 99.5, 5, 5, [0, 4.9, 5, 99, 101], 0, 0, [], [], [], [])
+    summary = report.LessonSummary(LESSON, 99.5, 5, 5, [0, 4.9, 5, 99, 101], 0, 0, [], [], [], [])
     assert len(summary.spread) == 21
     assert [bar for bar in summary.spread if bar[1]] == [("0", 2), ("5", 1), ("95", 1), ("99.5", 1)]
 

@@ -11,7 +11,7 @@ import nbformat
 from hostwait import lessons
 from hostwait.classroom.course import Course
 from hostwait.classroom.exams import exam_folder, short_answers
-from hostwait.classroom.exams.solutions import Question, read_questions
+from hostwait.classroom.exams.solutions import SolvedQuestion, read_questions
 from hostwait.classroom.identity import roster_ids
 from hostwait.classroom.plugins.grade_submission import GradeSubmission
 from hostwait.classroom.reference import lesson_digest, read_reference
@@ -88,7 +88,7 @@ class Assignment:
     def run(self, runner: Runner, student: str) -> Outcome:
         return runner.run(self.lesson(student), self.course.submitted(student, self.name))
 
-    def questions(self, student: str) -> dict[str, Question]:
+    def questions(self, student: str) -> dict[str, SolvedQuestion]:
         """What feedback repeats of each exercise. A lesson is open to the learner, so nothing."""
         return {}
 
@@ -109,7 +109,7 @@ class Exam(Assignment):
 
     def __init__(self, course: Course, name: str) -> None:
         super().__init__(course, name)
-        self.folder = exam_folder.Folder(course.root, name)
+        self.folder = exam_folder.ExamFolder(course.root, name)
         self._cells: dict[str, list[Cell]] = {}
         self._damage: dict[str, str] = {}
 
@@ -200,5 +200,5 @@ class Exam(Assignment):
         notebook = document.with_note(outcome.notebook, " ".join(doubts))
         return replace(outcome, status=Status.REVIEW, message=message, notebook=notebook)
 
-    def questions(self, student: str) -> dict[str, Question]:
+    def questions(self, student: str) -> dict[str, SolvedQuestion]:
         return {} if self.obstacle(student) else read_questions(self._key(student))

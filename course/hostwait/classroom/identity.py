@@ -10,7 +10,7 @@ from collections import defaultdict
 from nbgrader.api import Gradebook, Student
 
 from hostwait.classroom.course import Course
-from hostwait.classroom.lms_store import Store
+from hostwait.classroom.lms_store import LmsStore
 
 
 def roster_ids(course: Course, gradebook: Gradebook) -> dict[str, str]:
@@ -22,7 +22,7 @@ def roster_ids(course: Course, gradebook: Gradebook) -> dict[str, str]:
     enrolled = {student for student in details if any(details[student]) or student not in folders}
     if folders <= enrolled:
         return {}
-    store = Store.read(course)
+    store = LmsStore.read(course)
     enrolled |= store.sources.keys() & details.keys()
     owners = defaultdict(set)
     for student in enrolled:

@@ -16,7 +16,7 @@ VERSION = 1
 
 
 @dataclass
-class Copy:
+class ImportedFile:
     """A Canvas gradebook or Moodle worksheet as it was imported, to be filled in later."""
 
     name: str
@@ -28,19 +28,19 @@ class Copy:
 
 
 @dataclass
-class Store:
+class LmsStore:
     sources: dict[str, list[str]] = field(default_factory=dict)
     """For each imported student, the kinds of roster that have listed them."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Our id for each other id that a roster gave, in lower case."""
-    canvas: Copy | None = None
-    worksheets: list[Copy] = field(default_factory=list)
+    canvas: ImportedFile | None = None
+    worksheets: list[ImportedFile] = field(default_factory=list)
     """The newest first."""
     participants: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each lesson collected from Moodle, our id for each participant number. Newest last."""
 
     @classmethod
-    def read(cls, course: Course) -> "Store":
+    def read(cls, course: Course) -> "LmsStore":
         path = _path(course)
         if not path.exists():
             return cls()
@@ -48,8 +48,8 @@ class Store:
             fields = json.loads(path.read_bytes())
             if fields.pop("version") > VERSION:
                 raise UserError(f"A newer hostwait wrote {path}. Upgrade hostwait.")
-            fields["canvas"] = fields["canvas"] and Copy(**fields["canvas"])
-            fields["worksheets"] = [Copy(**copy) for copy in fields["worksheets"]]
+            fields["canvas"] = fields["canvas"] and ImportedFile(**fields["canvas"])
+            fields["worksheets"] = [ImportedFile(**copy) for copy in fields["worksheets"]]
             return cls(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(

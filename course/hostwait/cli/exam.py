@@ -50,7 +50,7 @@ def exam(
     from hostwait.lms.export import return_zip
 
     course = Course()
-    made = make_exam.make(course, name, make_exam.Wishes(lessons, questions, take_home))
+    made = make_exam.make(course, name, make_exam.ExamOptions(lessons, questions, take_home))
     folder, chosen = made.folder, made.folder.manifest.kinds
     where = _shown(folder.path)
     listed = ", ".join(kind + f" (x{n})" * (n > 1) for kind, n in Counter(chosen).items())

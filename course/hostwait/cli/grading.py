@@ -9,8 +9,8 @@ from hostwait.errors import UserError, command
 
 if TYPE_CHECKING:
     from hostwait.classroom.course import Course
-    from hostwait.classroom.grading.autograde import Options, Report
-    from hostwait.classroom.grading.results import Row
+    from hostwait.classroom.grading.autograde import GradingOptions, GradingReport
+    from hostwait.classroom.grading.results import GradeRow
 
 _WHOLE_CLASS_UP_TO = 30
 
@@ -26,10 +26,10 @@ def grade(
 ) -> None:
     """Grade submitted/ into autograded/, feedback/ and the gradebook."""
     from hostwait.classroom.course import Course
-    from hostwait.classroom.grading.autograde import Options
+    from hostwait.classroom.grading.autograde import GradingOptions
 
     course = Course()
-    _grade(course, course.lessons(lesson), Options(jobs, force, not no_sandbox, reveal))
+    _grade(course, course.lessons(lesson), GradingOptions(jobs, force, not no_sandbox, reveal))
 
 
 @click.command()
@@ -90,7 +90,7 @@ def extend(lesson: str, students: tuple[str, ...], days: int, hours: int, undo: 
 def demo(folder: Path) -> None:
     """Make a course with a sample class, graded and with its feedback."""
     from hostwait.classroom import init_course, samples
-    from hostwait.classroom.grading.autograde import Options
+    from hostwait.classroom.grading.autograde import GradingOptions
     from hostwait.runner.sandbox import unavailable
 
     made = init_course.init(folder)
@@ -98,11 +98,11 @@ def demo(folder: Path) -> None:
     click.echo(f"Made a course in {folder}, with a small class of model-written submissions.")
     if reason := unavailable():
         click.echo(f"The samples are the package's own, and run unconfined: {reason}.")
-    _grade(made, made.lessons(), Options(sandbox=not reason))
+    _grade(made, made.lessons(), GradingOptions(sandbox=not reason))
     click.echo(f"\nOpen a page in {folder / 'feedback'}, or try `hostwait export` in {folder}.")
 
 
-def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
+def _grade(course: "Course", lessons: list[str], options: "GradingOptions") -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -125,7 +125,7 @@ def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
     lost = [exam for exam in course.lost_exams() if course.has_work(exam)]
     if not reports and not lost:
         click.echo(f"There is nothing to grade. Each student's notebook belongs in {place}.")
-    if strays := autograde.misplaced(course):
+    if strays := autograde.misplaced_notebooks(course):
         listed = "".join(f"\n  {click.format_filename(path)}" for path in strays[:10])
         more = f"\n  and {len(strays) - 10} more" if len(strays) > 10 else ""
         click.echo(f"\nNot graded, for not being in a folder like {place}:{listed}{more}")
@@ -136,7 +136,7 @@ def _grade(course: "Course", lessons: list[str], options: "Options") -> None:
         raise UserError("\n".join(faults[exam] for exam in lost))
 
 
-def _summary(report: "Report") -> list[str]:
+def _summary(report: "GradingReport") -> list[str]:
     from collections import Counter
 
     from hostwait.notebooks.outputs import plain
@@ -190,7 +190,7 @@ def _summary(report: "Report") -> list[str]:
     return [plain(line, limit=len(line)) for line in lines]
 
 
-def _score(row: "Row") -> str:
+def _score(row: "GradeRow") -> str:
     late = f" (late: -{row.late_penalty:g})" if row.late_penalty else ""
     waits = " (awaits a manual mark)" if row.needs_manual_grade else ""
     return "" if row.score is None else f"{row.score:g} / {row.max_score:g}{late}{waits}"

@@ -15,8 +15,8 @@ from hostwait.learner import folder as folders
 from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
-from hostwait.notebooks.reading import HandedIn, Unreadable, read_cells
-from hostwait.notebooks.repair import Rebuilt, rebuild
+from hostwait.notebooks.reading import SubmittedCell, Unreadable, read_cells
+from hostwait.notebooks.repair import RebuiltNotebook, rebuild
 from hostwait.runner.outcome import Outcome, Status
 
 _BLANKS = ("YOUR ANSWER HERE", "raise NotImplementedError()")
@@ -147,7 +147,7 @@ def _blank(lesson: Lesson, path: Path) -> Progress:
     return Progress(lesson.name, path, contents.entry(lesson), tasks)
 
 
-def _rebuild(lesson: Lesson, progress: Progress) -> Rebuilt | None:
+def _rebuild(lesson: Lesson, progress: Progress) -> RebuiltNotebook | None:
     if not progress.path.exists():
         progress.unusable = "The notebook is missing."
         return None
@@ -164,7 +164,7 @@ def _rebuild(lesson: Lesson, progress: Progress) -> Rebuilt | None:
     return rebuilt
 
 
-def _altered(lesson: Lesson, cells: list[HandedIn]) -> list[str]:
+def _altered(lesson: Lesson, cells: list[SubmittedCell]) -> list[str]:
     """Only this is worth a fresh copy. A cell that was moved or pasted twice does no harm."""
     present = {"", *(" ".join(cell.source.split()) for cell in cells)}
     return [
@@ -178,7 +178,7 @@ def _altered(lesson: Lesson, cells: list[HandedIn]) -> list[str]:
     ]
 
 
-def _judge(lesson: Lesson, rebuilt: Rebuilt, outcome: Outcome, progress: Progress) -> None:
+def _judge(lesson: Lesson, rebuilt: RebuiltNotebook, outcome: Outcome, progress: Progress) -> None:
     progress.remarks = outcome.message
     # A test that is wholly hidden is an empty cell here, and proves nothing.
     visible = {cell.id for cell in lesson.cells if cell.is_code and statements(cell.source)}

@@ -9,7 +9,7 @@ import re
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person, split_name
 from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet
-from hostwait.lms.roster.table import Row, Table, squash
+from hostwait.lms.roster.table import Table, TableRow, normalize_text
 
 FILE_NAME = re.compile(
     r"(?:(?P<name>[^/]*?)_)??(?P<late>LATE_)?(?P<id>anon_[^\W_]+|(?<=_)\d+)_"
@@ -18,7 +18,7 @@ FILE_NAME = re.compile(
 )
 # Canvas's importer wants exactly these spellings, in every language.
 _STUDENT_COLUMNS = {
-    squash(heading): heading
+    normalize_text(heading): heading
     for heading in (
         *("Student", "LastName", "FirstName", "ID", "SIS User ID", "SIS Login ID"),
         *("Integration ID", "Root Account", "Section"),
@@ -44,7 +44,7 @@ class Gradebook(Sheet):
         return None
 
     @property
-    def points_row(self) -> Row | None:
+    def points_row(self) -> TableRow | None:
         return next((row for row in self.rows if "pointspossible" in row.headings), None)
 
     def people(self) -> list[Person]:
@@ -69,7 +69,7 @@ class Gradebook(Sheet):
             person = Person(row.number, ids, *names, email, row[user])
             # The account behind "Student View" has no SIS id, and a SHA-1 hash for a login.
             hashed = re.fullmatch("[0-9a-f]{40}", row[login].lower())
-            if not row[sis] and (hashed or squash(person.name) == "teststudent"):
+            if not row[sis] and (hashed or normalize_text(person.name) == "teststudent"):
                 self.notes.append(f"Row {row.number} is Canvas's Test Student, and was left out.")
             else:
                 people.append(person)
@@ -89,14 +89,16 @@ class Gradebook(Sheet):
         totals = (i for i, heading in enumerate(self.headings) if _TOTALS.search(heading))
         column = next(totals, len(self.headings))
         if self.points_row is None:
-            self.rows.insert(0, Row(0, ["    Points Possible", *[""] * (len(self.headings) - 1)]))
+            self.rows.insert(
+                0, TableRow(0, ["    Points Possible", *[""] * (len(self.headings) - 1)])
+            )
         for row in self.rows:
             row.cells.insert(column, points if row is self.points_row else "")
         self.header.cells.insert(column, title)
         self.headings = self.header.headings
         return column
 
-    def upload(self, columns: list[int], students: list[Row]) -> list[list[str]]:
+    def upload(self, columns: list[int], students: list[TableRow]) -> list[list[str]]:
         """A file with only these assignments and students, since Canvas applies every cell."""
         naming = [at for at, heading in enumerate(self.headings) if heading in _STUDENT_COLUMNS]
         # Canvas uses the points only for an assignment that it has to create.
@@ -109,10 +111,10 @@ class Gradebook(Sheet):
         rank = {heading: place for place, heading in enumerate(_STUDENT_COLUMNS)}
         columns = sorted(
             zip(*super().grid(), strict=True),
-            key=lambda cells: rank.get(squash(cells[0]), len(rank)),
+            key=lambda cells: rank.get(normalize_text(cells[0]), len(rank)),
         )
         header, *rows = map(list, zip(*columns, strict=True))
         for row in rows:
-            if squash(row[0]) == "pointspossible":
+            if normalize_text(row[0]) == "pointspossible":
                 row[0] = "    Points Possible"
-        return [[_STUDENT_COLUMNS.get(squash(cell), cell) for cell in header], *rows]
+        return [[_STUDENT_COLUMNS.get(normalize_text(cell), cell) for cell in header], *rows]

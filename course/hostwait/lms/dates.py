@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from hostwait.lms.roster.table import squash
+from hostwait.lms.roster.table import normalize_text
 
 _LANGUAGES = (
     "en de fr es it pt nl ca gl eu sv da nb fi et lt lv pl cs sk sl hr sr bg ru uk el tr hu ro "
@@ -39,7 +39,7 @@ def read(text: str) -> datetime | None:
         return None
     date = f"{text[: clock.start(1)]}|{text[clock.end() :]}"
     numbers = [int(digits) for digits in re.findall(r"\d+", date)]
-    phrases = [squash(phrase) for phrase in re.split(r"\d+|\|", date)]
+    phrases = [normalize_text(phrase) for phrase in re.split(r"\d+|\|", date)]
     readings = {
         _reading(_language(code), phrases, numbers, int(clock[1]), int(clock[2]))
         for code in _LANGUAGES.split()
@@ -74,16 +74,18 @@ def _language(code: str) -> _Language:
 
     locale = Locale.parse(code)
     forms = [(use, width) for use in ("format", "stand-alone") for width in ("wide", "abbreviated")]
-    days = {squash(name) for use, width in forms for name in locale.days[use][width].values()}
+    days = {
+        normalize_text(name) for use, width in forms for name in locale.days[use][width].values()
+    }
     months = {
-        squash(name): month
+        normalize_text(name): month
         for use, width in forms
         for month, name in locale.months[use][width].items()
-        if squash(name) not in days
+        if normalize_text(name) not in days
     }
     # Moodle falls back on AM and PM where the server lacks the language's own.
     hours_to_add = {"am": 0, "pm": 12} | {
-        squash(locale.day_periods[use][width].get(half, half)): hours
+        normalize_text(locale.day_periods[use][width].get(half, half)): hours
         for use, width in forms
         for half, hours in (("am", 0), ("pm", 12))
     }
@@ -94,6 +96,6 @@ def _language(code: str) -> _Language:
         for pattern in patterns
         for quoted, bare in re.findall(r"'([^']+)'|([^\x00-\x7f]+)", pattern)
     ]
-    words = {*days, *months, *hours_to_add, *map(squash, [*joiners, *_JOINERS])} - {""}
+    words = {*days, *months, *hours_to_add, *map(normalize_text, [*joiners, *_JOINERS])} - {""}
     longest_first = "|".join(sorted(words, key=len, reverse=True))
     return _Language(re.compile(longest_first), months, hours_to_add)

@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from functools import cached_property
 
-from hostwait.classroom.lms_store import Copy
+from hostwait.classroom.lms_store import ImportedFile
 from hostwait.errors import UserError
 from hostwait.lms import dates
 from hostwait.lms.roster import class_list
 from hostwait.lms.roster.people import Person, split_name
 from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet, table_of
-from hostwait.lms.roster.table import Row, Table, number, squash
+from hostwait.lms.roster.table import Table, TableRow, normalize_text, number
 
 FILE_NAME = re.compile(
     r"(?:.*?/)??(?P<name>[^/]*?)_(?P<id>\d+)_assignsubmission_[a-z]+(?:_?/|_)(?P<file>.+)"
@@ -41,7 +41,7 @@ class Worksheet(Sheet):
         self.is_english = self.grade is not None and self.identifier is not None
 
     @classmethod
-    def of(cls, copy: Copy) -> "Worksheet":
+    def of(cls, copy: ImportedFile) -> "Worksheet":
         sheet = cls.find(table_of(copy.grid))
         assert sheet, "it was a worksheet when it was imported"
         return sheet
@@ -103,7 +103,7 @@ class Worksheet(Sheet):
             people.append(Person(row.number, ids, *names, email, self.participant(row)))
         return people
 
-    def participant(self, row: Row) -> str:
+    def participant(self, row: TableRow) -> str:
         match = _PARTICIPANT.fullmatch(row[self.identifier])
         if not match:
             raise UserError(
@@ -112,7 +112,7 @@ class Worksheet(Sheet):
             )
         return match[1]
 
-    def upload(self, students: list[Row]) -> list[list[str]]:
+    def upload(self, students: list[TableRow]) -> list[list[str]]:
         """A file with only these students, and without the comments, which Moodle would apply."""
         last = max(at for at in (self.grade, self.maximum, self.graded) if at is not None)
         kept = [
@@ -123,29 +123,29 @@ class Worksheet(Sheet):
         rows = [self.header, *sorted(students, key=lambda row: row.number)]
         return [[row.cells[at] for at in kept] for row in rows]
 
-    def is_late(self, row: Row) -> bool | None:
+    def is_late(self, row: TableRow) -> bool | None:
         """Moodle's own verdict, which allows for extensions. None unless it is in English."""
         status = row[self.column({"status"})].lower()
         if self.is_english and status.startswith(("submitted", "draft")):
             return bool(re.search(r"\blate\b", status))
         return None
 
-    def handed_in(self, row: Row) -> datetime | None:
+    def handed_in(self, row: TableRow) -> datetime | None:
         """When the work was last changed, on the clock of the teacher who took the worksheet."""
         return dates.read(row[self.submitted])
 
-    def draft_status(self, row: Row) -> str:
+    def draft_status(self, row: TableRow) -> str:
         """Moodle's words for work that was uploaded and not submitted, or ""."""
         states = (_state(row[column]) for column in self._status_columns)
         return next(filter(_DRAFT.fullmatch, states), "")
 
-    def has_own_dates(self, row: Row) -> bool:
+    def has_own_dates(self, row: TableRow) -> bool:
         """Whether the status names an extension's date, or an override sets the row apart."""
         own = self._dates(row)
         return any(" - " in text for text in own) or own != self._usual_dates
 
     def groups(self) -> dict[str, list[str]]:
-        """The participants under each word that could be a group's name, by `squash` of it.
+        """The participants under each word that could be a group's name, by `normalize_text` of it.
 
         Only a group assignment's worksheet has a Group column. In other languages it is one of
         the columns between the name and the grade.
@@ -153,7 +153,7 @@ class Worksheet(Sheet):
         columns = [self.column({"group"})] if self.is_english else self._details
         members = defaultdict(list)
         for row in self.rows:
-            for name in {squash(row[column]) for column in columns} - {""}:
+            for name in {normalize_text(row[column]) for column in columns} - {""}:
                 members[name].append(self.participant(row))
         return members
 
@@ -174,7 +174,7 @@ class Worksheet(Sheet):
 
         return [at for at in self._details if states(at, True).isdisjoint(states(at, False))]
 
-    def _dates(self, row: Row) -> tuple[str, ...]:
+    def _dates(self, row: TableRow) -> tuple[str, ...]:
         return tuple(row[at] for at in self._details if dates.has_time(row[at]))
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 from hostwait.notebooks import pictures
 from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.outputs import Output
-from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run
+from hostwait.notebooks.rebuilt import RebuiltCell, RebuiltNotebook, RunPolicy
 
 # Raw HTML, or a link or picture, which could hold script or call on another machine.
 _ACTIVE = re.compile(r"<[^\s=\d]|\]\s*[(:]|\\href|\\require")
@@ -16,7 +16,7 @@ _NOTES = "autograder-notes"
 _HEADING = "**Notes from the autograder**\n\n"
 
 
-def inert(markdown: str) -> str:
+def escape_markup(markdown: str) -> str:
     """A learner's Markdown, as a block of plain text if Formgrader would otherwise obey it."""
     parts = pictures.REFERENCE.split(markdown)  # Text and pictures, by turns.
     if not _ACTIVE.search(" ".join(parts[::2])):
@@ -31,28 +31,31 @@ def with_note(notebook: dict[str, Any], note: str) -> dict[str, Any]:
     if not cells or cells[0]["id"] != _NOTES:
         blank = {"id": _NOTES, "cell_type": "markdown", "metadata": {}, "source": _HEADING.strip()}
         cells = [blank, *cells]
-    notes = {**cells[0], "source": f"{cells[0]['source']}\n\n{inert(note)}"}
+    notes = {**cells[0], "source": f"{cells[0]['source']}\n\n{escape_markup(note)}"}
     return {**notebook, "cells": [notes, *cells[1:]]}
 
 
 def notebook(
-    lesson: Lesson, rebuilt: Rebuilt, outputs: dict[Piece, list[Output]], notes: list[str]
+    lesson: Lesson,
+    rebuilt: RebuiltNotebook,
+    outputs: dict[RebuiltCell, list[Output]],
+    notes: list[str],
 ) -> dict[str, Any]:
     """`notes` go in a cell at the top, where whoever marks the notebook will see them."""
     cells = []
     if notes:
-        listing = inert("\n".join(f"- {note}" for note in notes))
+        listing = escape_markup("\n".join(f"- {note}" for note in notes))
         cells.append({"id": _NOTES, "cell_type": "markdown", "source": f"{_HEADING}{listing}"})
     count = 0
     for number, piece in enumerate(rebuilt.pieces):
-        if piece.cell is None and piece.run is Run.IF_NEEDED and piece not in outputs:
+        if piece.cell is None and piece.run is RunPolicy.IF_NEEDED and piece not in outputs:
             continue
         cell: dict[str, Any] = copy.deepcopy(dict(piece.cell.node)) if piece.cell else {}
         cell.setdefault("cell_type", "code" if piece.is_code else "markdown")
         named = piece.cell and _VALID_ID.fullmatch(piece.cell.id)
         cell["id"] = named[0] if named else f"added-{number}"
         untouched = piece.cell is not None and piece.source == piece.cell.source
-        cell["source"] = piece.source if piece.is_code or untouched else inert(piece.source)
+        cell["source"] = piece.source if piece.is_code or untouched else escape_markup(piece.source)
         if not piece.is_lessons and not untouched:
             cell.pop("attachments", None)
             if not piece.is_code and (used := pictures.used_in(piece.source, rebuilt.pictures)):

@@ -83,7 +83,7 @@ def first_line(statement: ast.stmt) -> int:
 
 
 @lru_cache(maxsize=1024)
-def meaning(source: str) -> str:
+def normalized_source(source: str) -> str:
     """Equal for two cells that differ only in comments and layout."""
     parsed = _parse(source)
     try:
@@ -96,8 +96,8 @@ def meaning(source: str) -> str:
 
 def additions(source: str, original: str) -> str:
     """The top-level statements of `source` that `original` does not have."""
-    known = set(map(meaning, _texts(original)))
-    return "\n".join(text for text in _texts(source) if meaning(text) not in known)
+    known = set(map(normalized_source, _texts(original)))
+    return "\n".join(text for text in _texts(source) if normalized_source(text) not in known)
 
 
 def _texts(source: str) -> list[str]:
@@ -117,7 +117,7 @@ def statement_at(source: str, line: int) -> str:
     return ""
 
 
-def reaching(source: str, wanted: Collection[str]) -> tuple[set[int], set[str]]:
+def dependent_lines(source: str, wanted: Collection[str]) -> tuple[set[int], set[str]]:
     """The lines of the statements that bind or depend on a `wanted` name, and what they bind."""
     lines: set[int] = set()
     bound: set[str] = set()

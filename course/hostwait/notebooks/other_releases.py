@@ -7,14 +7,14 @@ from typing import Any
 
 from hostwait.notebooks.hints import without_hints
 from hostwait.notebooks.lesson import Cell, Lesson, Role
-from hostwait.notebooks.names import meaning
-from hostwait.notebooks.reading import HandedIn
-from hostwait.notebooks.rebuilt import Rebuilt
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.names import normalized_source
+from hostwait.notebooks.reading import SubmittedCell
+from hostwait.notebooks.rebuilt import RebuiltNotebook
+from hostwait.notebooks.review_reasons import ReviewReason
 from hostwait.notebooks.standalone_markers import without_links
 
 
-def is_as_released(found: HandedIn) -> bool:
+def is_as_released(found: SubmittedCell) -> bool:
     """Whether the cell still has the checksum that nbgrader gave it, in whichever release."""
     marks: Mapping[str, Any] = found.marks
     grade, solution = bool(marks.get("grade")), bool(marks.get("solution"))
@@ -41,36 +41,39 @@ def fingerprint(source: str, is_code: bool) -> str:
     return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:16]
 
 
-def is_earlier_wording(found: HandedIn, cell: Cell) -> bool:
+def is_earlier_wording(found: SubmittedCell, cell: Cell) -> bool:
     """Whether `cell` lists this text as an earlier version of itself that set the same task."""
     listed = cell.node.get("metadata", {}).get("hostwait", {}).get("replaces", [])
     return bool(listed) and fingerprint(found.source, cell.is_code) in listed
 
 
 def differences(
-    lesson: Lesson, stale: Mapping[Cell, HandedIn], foreign: Sequence[HandedIn]
-) -> Iterator[Amiss]:
+    lesson: Lesson, stale: Mapping[Cell, SubmittedCell], foreign: Sequence[SubmittedCell]
+) -> Iterator[ReviewReason]:
     """`stale` holds the cells that have changed since, and `foreign` those that are gone."""
     for found in foreign:
         if found.marks.get("solution") and found.is_code and not is_as_released(found):
             cause = f"The notebook answers {found.grade_id[:80]}, which the lesson no longer has."
-            yield Amiss(cause, hides_work=True)
+            yield ReviewReason(cause, hides_work=True)
     for cell, found in stale.items():
         if (
             cell.is_code
             and not cell.is_learners
-            and meaning(found.source) == meaning(cell.released)
+            and normalized_source(found.source) == normalized_source(cell.released)
         ):
             continue
         cause = f"The cell {cell.id} is from another release of the lesson."
         if cell.role is Role.GIVEN:
-            yield Amiss(cause)
+            yield ReviewReason(cause)
         elif exercise := _exercise_about(lesson, cell):
-            yield Amiss(cause, frozenset([exercise]))
+            yield ReviewReason(cause, frozenset([exercise]))
 
 
 def note_unseen(
-    lesson: Lesson, found: Mapping[Cell, HandedIn], answered: Collection[Cell], result: Rebuilt
+    lesson: Lesson,
+    found: Mapping[Cell, SubmittedCell],
+    answered: Collection[Cell],
+    result: RebuiltNotebook,
 ) -> None:
     """Note each question that the notebook lacks. It may have been added to the lesson since."""
     cause = "The notebook does not have it, so it may be of a release from before it was added."
@@ -82,7 +85,9 @@ def note_unseen(
     }.union(answered)
     for exercise in lesson.exercises:
         if exercise.answer and seen.isdisjoint([exercise.answer, *exercise.tests]):
-            result.amiss.append(Amiss(cause, frozenset([exercise.name]), hides_work=True))
+            result.review_reasons.append(
+                ReviewReason(cause, frozenset([exercise.name]), hides_work=True)
+            )
     for before, cell in pairwise(lesson.cells):
         has_prompt = before in seen and before.id.startswith(cell.id)
         if cell.is_learners and cell.points and cell not in seen and not has_prompt:

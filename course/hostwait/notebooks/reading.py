@@ -29,7 +29,7 @@ class Unreadable(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class HandedIn:
+class SubmittedCell:
     """One cell of a learner's notebook. Its outputs and other metadata are of no account.
 
     `text` is the source as a marker is to read it, with references to `pictures`.
@@ -104,7 +104,7 @@ def _check_shape(text: str, name: str) -> None:
             raise Unreadable(f"{name} has more than {MAX_VALUES:,} JSON tokens. {_CLEAR}")
 
 
-def read_cells(path: Path) -> list[HandedIn]:
+def read_cells(path: Path) -> list[SubmittedCell]:
     nodes = load(path)["cells"]
     gallery = Gallery(path.parent)
     read = (_cell(node, gallery) for node in nodes[:MAX_CELLS] if isinstance(node, dict))
@@ -122,11 +122,11 @@ def read_cells(path: Path) -> list[HandedIn]:
     return cells
 
 
-def _cell(node: dict[str, Any], gallery: Gallery) -> HandedIn | None:
+def _cell(node: dict[str, Any], gallery: Gallery) -> SubmittedCell | None:
     source = text_of(node.get("source", node.get("input")))
     is_code = node.get("cell_type", "code") == "code"
     if (added := standalone_markers.without_checker(source)) is not None:
-        return HandedIn(added, is_code, text=added[:_MAX_TEXT_CELL]) if added.strip() else None
+        return SubmittedCell(added, is_code, text=added[:_MAX_TEXT_CELL]) if added.strip() else None
     text, pictures = (source, {}) if is_code else gallery.gather(source, node.get("attachments"))
     if not is_code and len(source) > _MAX_TEXT_CELL:
         is_cut = len(text) > _MAX_TEXT_CELL
@@ -140,4 +140,4 @@ def _cell(node: dict[str, Any], gallery: Gallery) -> HandedIn | None:
         case {"metadata": {"tags": list(tags)}}:
             skipped = "skip-execution" in tags
     cell_id = text_of(node.get("id"))
-    return HandedIn(source, is_code, grade_id, cell_id, skipped, marks, text, pictures)
+    return SubmittedCell(source, is_code, grade_id, cell_id, skipped, marks, text, pictures)

@@ -6,22 +6,22 @@ from pathlib import Path
 
 from hostwait.notebooks.lesson import Cell
 from hostwait.notebooks.pictures import Attachments
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.review_reasons import ReviewReason
 
 
-class Run(Enum):
+class RunPolicy(Enum):
     ALWAYS = auto()
     IF_NEEDED = auto()
     NEVER = auto()
 
 
 @dataclass(eq=False)
-class Piece:
+class RebuiltCell:
     """A cell of the rebuilt notebook. `cell` is None for one that the learner added."""
 
     source: str
     is_code: bool
-    run: Run
+    run: RunPolicy
     cell: Cell | None = None
 
     @property
@@ -30,11 +30,11 @@ class Piece:
 
 
 @dataclass
-class Rebuilt:
-    pieces: list[Piece] = field(default_factory=list)
+class RebuiltNotebook:
+    pieces: list[RebuiltCell] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # Choices that a person should confirm.
-    amiss: list[Amiss] = field(default_factory=list)
+    review_reasons: list[ReviewReason] = field(default_factory=list)
     pictures: Attachments = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)  # The learner's, for the working folder.
     is_this_lesson: bool = True

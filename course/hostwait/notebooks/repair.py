@@ -8,17 +8,17 @@ from itertools import takewhile
 from hostwait.notebooks import other_releases, pictures, standalone_markers
 from hostwait.notebooks.hints import without_hints
 from hostwait.notebooks.lesson import Cell, Exercise, Lesson, Role
-from hostwait.notebooks.names import additions, meaning, names, statements
-from hostwait.notebooks.reading import HandedIn
-from hostwait.notebooks.rebuilt import Piece, Rebuilt, Run
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.names import additions, names, normalized_source, statements
+from hostwait.notebooks.reading import SubmittedCell
+from hostwait.notebooks.rebuilt import RebuiltCell, RebuiltNotebook, RunPolicy
+from hostwait.notebooks.review_reasons import ReviewReason
 
-__all__ = ["Rebuilt", "rebuild"]
+__all__ = ["RebuiltNotebook", "rebuild"]
 
 _SENTENCE = re.compile(r"(?:\b[^\W\d_]+[,.;:]? ){5}")
 
 
-def rebuild(lesson: Lesson, cells: list[HandedIn]) -> Rebuilt:
+def rebuild(lesson: Lesson, cells: list[SubmittedCell]) -> RebuiltNotebook:
     return _Rebuilder(lesson, cells).rebuild()
 
 
@@ -34,12 +34,12 @@ def _as_handed_out(cell: Cell) -> set[str]:
     return forms | set(map(standalone_markers.without_links, forms))
 
 
-def _is_blank(found: HandedIn, cell: Cell) -> bool:
-    same = meaning if cell.is_code else _words
+def _is_blank(found: SubmittedCell, cell: Cell) -> bool:
+    same = normalized_source if cell.is_code else _words
     return same(found.source) in (same(cell.source), same(""))
 
 
-def _is_words(found: HandedIn) -> bool:
+def _is_words(found: SubmittedCell) -> bool:
     """Whether a cell holds prose, be it typed into a code cell bare, as comments or in quotes."""
     if not found.is_code:
         return True
@@ -54,21 +54,23 @@ def _listed(cells: Iterable[Cell]) -> str:
 
 
 class _Rebuilder:
-    def __init__(self, lesson: Lesson, cells: list[HandedIn]) -> None:
+    def __init__(self, lesson: Lesson, cells: list[SubmittedCell]) -> None:
         self.lesson = lesson
         self.cells = cells
-        self.result = Rebuilt()
-        self.copies: dict[Cell, list[HandedIn]] = defaultdict(list)  # All that pass for each cell.
-        self.chosen: dict[Cell, HandedIn] = {}
+        self.result = RebuiltNotebook()
+        self.copies: dict[Cell, list[SubmittedCell]] = defaultdict(
+            list
+        )  # All that pass for each cell.
+        self.chosen: dict[Cell, SubmittedCell] = {}
         self.sources: dict[Cell, str] = {}  # The learner's work, for the cells that hold any.
-        self.dropped: set[HandedIn] = set()  # Their content is elsewhere in the result.
-        self.set_aside: set[HandedIn] = set()  # Shown, but not run.
+        self.dropped: set[SubmittedCell] = set()  # Their content is elsewhere in the result.
+        self.set_aside: set[SubmittedCell] = set()  # Shown, but not run.
         self.edits: dict[Cell, str] = {}  # Statements that were added to a locked cell.
-        self.stale: dict[Cell, HandedIn] = {}  # As another release had them.
-        self.foreign: list[HandedIn] = []  # Of another release, and unknown to this one.
-        self.retired: list[HandedIn] = []  # Those of them whose names an answer may still use.
+        self.stale: dict[Cell, SubmittedCell] = {}  # As another release had them.
+        self.foreign: list[SubmittedCell] = []  # Of another release, and unknown to this one.
+        self.retired: list[SubmittedCell] = []  # Those of them whose names an answer may still use.
 
-    def rebuild(self) -> Rebuilt:
+    def rebuild(self) -> RebuiltNotebook:
         self._recognise()
         for cell in self.lesson.cells:
             if not cell.is_learners:
@@ -85,7 +87,7 @@ class _Rebuilder:
                 self._go_by_place(cell)
         self._note_damage()
         self._assemble()
-        self._note_amiss()
+        self._note_review_reason()
         return self.result
 
     def _recognise(self) -> None:
@@ -158,15 +160,17 @@ class _Rebuilder:
         stub = names(cell.source)
         return exercise.defines if exercise else stub.binds - stub.imports
 
-    def _definers(self, cell: Cell, among: list[HandedIn]) -> list[HandedIn]:
+    def _definers(self, cell: Cell, among: list[SubmittedCell]) -> list[SubmittedCell]:
         wanted = self._defines(cell)
         return [found for found in among if names(found.source).binds & wanted]
 
-    def _choose(self, cell: Cell, versions: list[HandedIn]) -> None:
+    def _choose(self, cell: Cell, versions: list[SubmittedCell]) -> None:
         """The last version wins, as it does when the notebook is run from top to bottom."""
         last = ([found for found in versions if found.is_code] or versions)[-1]
         self.chosen[cell], self.sources[cell] = last, last.source
-        self.dropped.update(v for v in versions if meaning(v.source) == meaning(last.source))
+        self.dropped.update(
+            v for v in versions if normalized_source(v.source) == normalized_source(last.source)
+        )
         taken = names(last.source).binds & self._defines(cell)
         rivals = {v for v in versions if v not in self.dropped and names(v.source).binds & taken}
         self.set_aside |= rivals
@@ -175,12 +179,12 @@ class _Rebuilder:
                 f"There are {len(rivals) + 1} different answers to {cell.id}. The last was graded."
             )
 
-    def _join(self, cell: Cell, parts: list[HandedIn]) -> None:
+    def _join(self, cell: Cell, parts: list[SubmittedCell]) -> None:
         self.chosen.setdefault(cell, parts[0])
         self.sources[cell] = "\n\n".join(dict.fromkeys(part.text for part in parts))
         self.dropped.update(parts)
 
-    def _own_cells(self) -> list[HandedIn]:
+    def _own_cells(self) -> list[SubmittedCell]:
         taken = self.dropped | self.set_aside | set(self.chosen.values())
         return [found for found in self.cells if found not in taken and found.source.strip()]
 
@@ -232,11 +236,13 @@ class _Rebuilder:
             cause = "Its answer cell is gone, and another cell may hold it under another name."
         else:
             return
-        self.result.amiss.append(Amiss(cause, frozenset([exercise.name]), hides_work=True))
+        self.result.review_reasons.append(
+            ReviewReason(cause, frozenset([exercise.name]), hides_work=True)
+        )
 
-    def _note_amiss(self) -> None:
+    def _note_review_reason(self) -> None:
         result = self.result
-        result.amiss += other_releases.differences(self.lesson, self.stale, self.foreign)
+        result.review_reasons += other_releases.differences(self.lesson, self.stale, self.foreign)
         if result.is_this_lesson:
             other_releases.note_unseen(self.lesson, self.chosen, self.sources.keys(), result)
         for found in self.cells:
@@ -248,7 +254,7 @@ class _Rebuilder:
     def _note_moved(self, cell: Cell) -> None:
         self.result.repairs.append(f"The answer to {cell.id} was taken from another cell.")
 
-    def _gap(self, cell: Cell) -> list[HandedIn]:
+    def _gap(self, cell: Cell) -> list[SubmittedCell]:
         """The learner's own cells that lie where `cell` belongs."""
         own, taken = set(self._own_cells()), set(self.chosen.values())
         taken.discard(self.chosen.get(cell))
@@ -306,7 +312,9 @@ class _Rebuilder:
 
     def _assemble(self) -> None:
         following = self._own_pieces()
-        following[self._floor()][:0] = [Piece(c.source, True, Run.IF_NEEDED) for c in self.retired]
+        following[self._floor()][:0] = [
+            RebuiltCell(c.source, True, RunPolicy.IF_NEEDED) for c in self.retired
+        ]
         for cell in self.lesson.cells:
             self.result.pieces += [*self._pieces_for(cell), *following[cell]]
         for exercise in self.lesson.exercises:
@@ -318,7 +326,7 @@ class _Rebuilder:
         first = next((cell for cell in cells if cell.role is Role.GIVEN), cells[0])
         return first if first.id == "setup" else cells[0]
 
-    def _own_pieces(self) -> dict[Cell, list[Piece]]:
+    def _own_pieces(self) -> dict[Cell, list[RebuiltCell]]:
         """The learner's own cells, each under the lesson's cell that it followed."""
         cells = self.lesson.cells
         owner = {found: cell for cell, found in self.chosen.items()}
@@ -331,25 +339,31 @@ class _Rebuilder:
                     anchor = self.lesson.exercise_of[anchor].tests[-1]
             elif found not in self.dropped and found.source.strip():
                 runs = found.is_code and found not in self.set_aside
-                run = Run.ALWAYS if runs else Run.NEVER
-                following[anchor].append(Piece(found.text, found.is_code, run))
+                run = RunPolicy.ALWAYS if runs else RunPolicy.NEVER
+                following[anchor].append(RebuiltCell(found.text, found.is_code, run))
         return following
 
-    def _pieces_for(self, cell: Cell) -> list[Piece]:
-        run = Run.ALWAYS if cell.is_code else Run.NEVER
+    def _pieces_for(self, cell: Cell) -> list[RebuiltCell]:
+        run = RunPolicy.ALWAYS if cell.is_code else RunPolicy.NEVER
         if cell.role in (Role.DEMONSTRATION, Role.PREDICTION):
-            run = Run.IF_NEEDED
+            run = RunPolicy.IF_NEEDED
         blank = self.chosen[cell].source if cell in self.chosen and cell.is_code else cell.source
         source = self.sources.get(cell, blank) if cell.is_learners else cell.source
-        pieces = [Piece(source, cell.is_code, run, cell)]
+        pieces = [RebuiltCell(source, cell.is_code, run, cell)]
         if added := self.edits.get(cell):
             is_code = cell.is_code or self.chosen[cell].is_code
-            run = Run.ALWAYS if cell.id == "setup" else Run.IF_NEEDED if is_code else Run.NEVER
-            pieces.append(Piece(added, is_code, run))
+            run = (
+                RunPolicy.ALWAYS
+                if cell.id == "setup"
+                else RunPolicy.IF_NEEDED
+                if is_code
+                else RunPolicy.NEVER
+            )
+            pieces.append(RebuiltCell(added, is_code, run))
         moved = cell in self.sources and self.chosen[cell] not in self.copies[cell]
         if cell.role is Role.ANSWER and moved and self.copies[cell]:
             # The blank that the answer was written beside may hold imports and helpers.
-            pieces.insert(0, Piece(cell.source, True, Run.IF_NEEDED))
+            pieces.insert(0, RebuiltCell(cell.source, True, RunPolicy.IF_NEEDED))
         return pieces
 
     def _settle_definition(self, exercise: Exercise) -> None:
@@ -361,25 +375,27 @@ class _Rebuilder:
         others = [
             piece
             for piece in pieces
-            if piece is not slot and piece.run is not Run.NEVER and not piece.is_lessons
+            if piece is not slot and piece.run is not RunPolicy.NEVER and not piece.is_lessons
             if names(piece.source).binds & exercise.defines
         ]
         if answer not in self.sources:
             if others:
-                slot.run = Run.NEVER
+                slot.run = RunPolicy.NEVER
                 self.result.is_attempted = True
                 self._note_moved(answer)
             return
         rivals = [
             piece
             for piece in others
-            if piece.cell is None and piece.run is Run.ALWAYS
+            if piece.cell is None and piece.run is RunPolicy.ALWAYS
             if names(piece.source).binds & names(slot.source).binds & exercise.defines
-            if meaning(piece.source) != meaning(slot.source)
+            if normalized_source(piece.source) != normalized_source(slot.source)
         ]
         if rivals:
             cause = "The notebook holds another version of it that may be meant."
-            self.result.amiss.append(Amiss(cause, frozenset([exercise.name]), hides_work=True))
+            self.result.review_reasons.append(
+                ReviewReason(cause, frozenset([exercise.name]), hides_work=True)
+            )
         below = takewhile(lambda piece: piece.cell is None, pieces[pieces.index(slot) + 1 :])
         if any(piece in rivals for piece in below):
             self.result.repairs.append(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Amiss:
+class ReviewReason:
     """It matters only if points were lost. A person then decides whether it was the cause."""
 
     cause: str

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from hostwait.notebooks import files, support_files
 from hostwait.notebooks.lesson import Lesson
-from hostwait.notebooks.names import meaning
-from hostwait.notebooks.reading import HandedIn, Unreadable, printable, read_cells
-from hostwait.notebooks.repair import Rebuilt, rebuild
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.names import normalized_source
+from hostwait.notebooks.reading import SubmittedCell, Unreadable, printable, read_cells
+from hostwait.notebooks.repair import RebuiltNotebook, rebuild
+from hostwait.notebooks.review_reasons import ReviewReason
 
 MAX_NOTEBOOKS = 20
 
 
-def rebuild_cells(lesson: Lesson, cells: list[HandedIn], name: str) -> Rebuilt:
+def rebuild_cells(lesson: Lesson, cells: list[SubmittedCell], name: str) -> RebuiltNotebook:
     rebuilt = rebuild(lesson, cells)
     if not rebuilt.is_this_lesson:
         rebuilt.repairs.clear()
@@ -21,13 +21,13 @@ def rebuild_cells(lesson: Lesson, cells: list[HandedIn], name: str) -> Rebuilt:
     return rebuilt
 
 
-def rebuild_submission(lesson: Lesson, path: Path) -> Rebuilt:
+def rebuild_submission(lesson: Lesson, path: Path) -> RebuiltNotebook:
     """Rebuild the notebook at `path`, or the likeliest one in that folder."""
     if not path.is_dir():
         rebuilt = rebuild_cells(lesson, read_cells(path), printable(path.name))
         return _with_files(rebuilt, lesson, path.parent, path)
     expected = f"{lesson.name}.ipynb"
-    readable: dict[str, Rebuilt] = {}
+    readable: dict[str, RebuiltNotebook] = {}
     unreadable: dict[str, Unreadable] = {}
     found = {
         printable(each.relative_to(path).as_posix()): each for each in _notebooks(path, lesson)
@@ -55,15 +55,17 @@ def rebuild_submission(lesson: Lesson, path: Path) -> Rebuilt:
         )
     if unread := [other for other in found if other not in readable and other not in others]:
         cause = f"{', '.join(unread[:3])} was handed in too, and could not be read."
-        rebuilt.amiss.append(Amiss(cause, hides_work=True))
+        rebuilt.review_reasons.append(ReviewReason(cause, hides_work=True))
     return _with_files(rebuilt, lesson, path, found[name])
 
 
-def _with_files(rebuilt: Rebuilt, lesson: Lesson, folder: Path, notebook: Path) -> Rebuilt:
+def _with_files(
+    rebuilt: RebuiltNotebook, lesson: Lesson, folder: Path, notebook: Path
+) -> RebuiltNotebook:
     found = support_files.gather(lesson, folder, notebook, "\n".join(rebuilt.own_code))
     rebuilt.files = found.kept
     rebuilt.repairs += found.repairs
-    rebuilt.amiss += found.amiss
+    rebuilt.review_reasons += found.review_reasons
     return rebuilt
 
 
@@ -85,5 +87,5 @@ def _notebooks(folder: Path, lesson: Lesson) -> list[Path]:
     return sorted(notebooks, key=unlikeliness)
 
 
-def _work(rebuilt: Rebuilt) -> list[str]:
-    return [meaning(piece.source) for piece in rebuilt.pieces if not piece.is_lessons]
+def _work(rebuilt: RebuiltNotebook) -> list[str]:
+    return [normalized_source(piece.source) for piece in rebuilt.pieces if not piece.is_lessons]

@@ -9,7 +9,7 @@ from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.names import names
 from hostwait.notebooks.reading import MAX_CODE_CHARACTERS, printable
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.review_reasons import ReviewReason
 
 # What Canvas, a browser, a file manager or Jupyter makes of a name that is taken.
 _COPY = re.compile(r"(.+?)(?:-(\d+)| ?\((\d+)\)|-Copy(\d+)|(?: -)? [Cc]opy(?: (\d+))?)")
@@ -17,16 +17,16 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
 @dataclass
-class Beside:
+class SupportFiles:
     kept: dict[str, Path] = field(default_factory=dict)  # By their paths in the working folder.
     repairs: list[str] = field(default_factory=list)
-    amiss: list[Amiss] = field(default_factory=list)
+    review_reasons: list[ReviewReason] = field(default_factory=list)
 
 
-def gather(lesson: Lesson, folder: Path, notebook: Path, code: str) -> Beside:
+def gather(lesson: Lesson, folder: Path, notebook: Path, code: str) -> SupportFiles:
     """The files in `folder`, as seen from `notebook`, which holds the learner's `code`."""
     usable, ignored = files.survey(folder, first=notebook.parent)
-    result = Beside()
+    result = SupportFiles()
     for path in usable:  # Those beside the notebook come first, and so keep their names.
         root = notebook.parent if path.is_relative_to(notebook.parent) else folder
         name = path.relative_to(root).as_posix()
@@ -38,7 +38,7 @@ def gather(lesson: Lesson, folder: Path, notebook: Path, code: str) -> Beside:
             ignored[name] = "the lesson's file of that name differs, and was used"
     for name, why in list(ignored.items())[:5]:
         if name not in lesson.support or name in result.kept:
-            result.amiss.append(Amiss(f"{printable(name)} was ignored: {why}."))
+            result.review_reasons.append(ReviewReason(f"{printable(name)} was ignored: {why}."))
     _look_for_answers(result, lesson)
     return result
 
@@ -53,7 +53,7 @@ def modules(kept: dict[str, Path]) -> dict[str, str]:
     return found
 
 
-def _restore_names(result: Beside, code: str) -> None:
+def _restore_names(result: SupportFiles, code: str) -> None:
     """Give helpers-1.py the name helpers.py as well, if that is what the code asks for."""
     copies: dict[PurePosixPath, list[tuple[int, str]]] = defaultdict(list)
     for name in result.kept:
@@ -73,16 +73,18 @@ def _restore_names(result: Beside, code: str) -> None:
             result.repairs.append(printable(f"{versions[0]} was used as {wanted}."))
         if len({files.sha256(result.kept[name]) for name in versions}) > 1:
             cause = f"{versions[0]} was used, but {', '.join(versions[1:4])} differs from it."
-            result.amiss.append(Amiss(printable(cause)))
+            result.review_reasons.append(ReviewReason(printable(cause)))
 
 
-def _look_for_answers(result: Beside, lesson: Lesson) -> None:
+def _look_for_answers(result: SupportFiles, lesson: Lesson) -> None:
     for name, text in modules(result.kept).items():
         bound = names(text).binds
         defined = frozenset(each.name for each in lesson.exercises if each.defines & bound)
         if defined and name not in lesson.support:
             cause = f"{printable(name)} holds a version that may be meant."
-            result.amiss.append(Amiss(cause, defined, hides_work=True))
+            result.review_reasons.append(ReviewReason(cause, defined, hides_work=True))
     for name in result.kept:
         if name.lower().endswith(_ARCHIVES) and name not in lesson.support:
-            result.amiss.append(Amiss(f"{printable(name)} was not unpacked.", hides_work=True))
+            result.review_reasons.append(
+                ReviewReason(f"{printable(name)} was not unpacked.", hides_work=True)
+            )

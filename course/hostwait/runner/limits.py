@@ -28,7 +28,7 @@ class Limits:
     memory_mb: int = 2048  # Beyond what the lesson's libraries take.
 
 
-class Stopped(Exception):
+class WorkerStopped(Exception):
     """The process ended, or had to be ended. `what` completes "It ...", in the past tense."""
 
     def __init__(
@@ -40,13 +40,13 @@ class Stopped(Exception):
         self.killed = killed  # As the system kills a process when all memory is in use.
 
 
-def out_of_memory(limits: Limits) -> Stopped:
-    return Stopped(
+def out_of_memory(limits: Limits) -> WorkerStopped:
+    return WorkerStopped(
         Status.CRASHED, f"needed more than {limits.memory_mb:,} MB of memory", memory=True
     )
 
 
-def shortage(folder: Path | None, is_cramped: bool, stop: Stopped | None) -> str:
+def shortage(folder: Path | None, is_cramped: bool, stop: WorkerStopped | None) -> str:
     """What the grader's own machine lacks, just after something has failed on it."""
     with suppress(OSError):
         if folder and shutil.disk_usage(folder.parent).free < _LOW_DISK_MB << 20:
@@ -60,7 +60,7 @@ def shortage(folder: Path | None, is_cramped: bool, stop: Stopped | None) -> str
     return ""
 
 
-def impose(memory_mb: int) -> bool:
+def set_rlimits(memory_mb: int) -> bool:
     """Have the system enforce on this process what it can, between the grader's looks.
 
     Returns whether the process has inherited a tighter limit on its memory than this one.
@@ -88,7 +88,7 @@ def impose(memory_mb: int) -> bool:
     return is_cramped
 
 
-def family(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
     """A worker and every process that it has started."""
     if sys.platform == "win32":
         with suppress(psutil.Error):
@@ -104,7 +104,7 @@ def family(pid: int) -> list[psutil.Process]:
     return found
 
 
-class Watch:
+class LimitWatcher:
     """Measures a worker from outside, where its code cannot interfere."""
 
     def __init__(self, pid: int, folder: Path, limits: Limits) -> None:
@@ -113,16 +113,16 @@ class Watch:
         self.cpu: dict[int, float] = {}
         self.looked = time.monotonic()
         self.given = _contents(folder, (sys.maxsize, sys.maxsize))  # Not the notebook's doing.
-        self.allowance = self._measure(family(pid))[1] + (limits.memory_mb << 20)
+        self.allowance = self._measure(process_tree(pid))[1] + (limits.memory_mb << 20)
 
     def next_cell(self) -> None:
         self.spent, self.looked = 0.0, time.monotonic()
 
     def look(self) -> bool:
         """Whether the worker is alive. Raises Stopped if it has passed a limit."""
-        processes = family(self.pid)
+        processes = process_tree(self.pid)
         if len(processes) > MAX_PROCESSES:
-            raise Stopped(Status.CRASHED, f"started more than {MAX_PROCESSES} processes")
+            raise WorkerStopped(Status.CRASHED, f"started more than {MAX_PROCESSES} processes")
         used, memory, states = self._measure(processes)
         now, then = time.monotonic(), self.looked
         self.looked = now
@@ -135,9 +135,13 @@ class Watch:
         most = (self.given[0] + (MAX_DISK_MB << 20) - 1, self.given[1] + MAX_ENTRIES)
         size, count = _contents(self.folder, most)
         if size > most[0] or count > most[1]:
-            raise Stopped(Status.CRASHED, f"wrote over {MAX_DISK_MB} MB or {MAX_ENTRIES:,} files")
+            raise WorkerStopped(
+                Status.CRASHED, f"wrote over {MAX_DISK_MB} MB or {MAX_ENTRIES:,} files"
+            )
         if self.spent > self.limits.seconds:
-            raise Stopped(Status.TIMEOUT, f"ran for more than {self.limits.seconds:g} seconds")
+            raise WorkerStopped(
+                Status.TIMEOUT, f"ran for more than {self.limits.seconds:g} seconds"
+            )
         return states.get(self.pid, psutil.STATUS_ZOMBIE) != psutil.STATUS_ZOMBIE
 
     def _measure(self, processes: list[psutil.Process]) -> tuple[float, int, dict[int, str]]:

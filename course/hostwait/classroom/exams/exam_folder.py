@@ -52,7 +52,7 @@ def is_placeholder(folder: Path) -> bool:
     return note.is_file() and _NOTE.partition(".")[0].encode() in note.read_bytes()
 
 
-class Folder:
+class ExamFolder:
     def __init__(self, root: Path, name: str) -> None:
         self.name, self.path = name, root / EXAMS / name
 

@@ -33,7 +33,7 @@ _FEW = 24  # Papers. Fewer are made sooner than another process has imported tor
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ExamOptions:
     """None is the default for a new exam, and for one that exists whatever it was made with."""
 
     lessons: Sequence[int] | None = None
@@ -42,14 +42,14 @@ class Wishes:
 
 
 @dataclass
-class Made:
-    folder: exam_folder.Folder
+class CreatedExam:
+    folder: exam_folder.ExamFolder
     students: list[str]
     new: list[str] = field(default_factory=list)
 
 
-def make(course: Course, name: str, wishes: Wishes) -> Made:
-    folder = exam_folder.Folder(course.root, name)
+def make(course: Course, name: str, wishes: ExamOptions) -> CreatedExam:
+    folder = exam_folder.ExamFolder(course.root, name)
     with course.lock():
         people = _roster(course)
         try:
@@ -69,7 +69,7 @@ def make(course: Course, name: str, wishes: Wishes) -> Made:
                 "whole. Mend that, and run the command again."
             ) from None
         Exam(course, name).register()
-    return Made(folder, list(people), due)
+    return CreatedExam(folder, list(people), due)
 
 
 def _roster(course: Course) -> dict[str, str]:
@@ -92,7 +92,7 @@ def _roster(course: Course) -> dict[str, str]:
     return people
 
 
-def _chosen(wishes: Wishes) -> tuple[list[int], list[str]]:
+def _chosen(wishes: ExamOptions) -> tuple[list[int], list[str]]:
     numbers = sorted(wishes.lessons or range(1, LAST_LESSON + 1))
     possible = [kind for kind in kinds.covering(numbers) if kind.is_repair or not wishes.take_home]
     if not possible:
@@ -104,7 +104,7 @@ def _chosen(wishes: Wishes) -> tuple[list[int], list[str]]:
     return numbers, [kind.name for kind in kinds.choose(possible, count)]
 
 
-def _begin(course: Course, folder: exam_folder.Folder, wishes: Wishes) -> None:
+def _begin(course: Course, folder: exam_folder.ExamFolder, wishes: ExamOptions) -> None:
     name = folder.name
     if not re.fullmatch(r"\w[\w-]*", name) or name.isdecimal():
         raise UserError(
@@ -132,7 +132,7 @@ def _begin(course: Course, folder: exam_folder.Folder, wishes: Wishes) -> None:
     folder.save(exam_folder.Manifest(numbers, chosen, _derived(secret, "fingerprint"), fingerprint))
 
 
-def _check_wishes(folder: exam_folder.Folder, wishes: Wishes) -> None:
+def _check_wishes(folder: exam_folder.ExamFolder, wishes: ExamOptions) -> None:
     made = folder.manifest
     if (
         (wishes.lessons and sorted(wishes.lessons) != made.lessons)
@@ -161,7 +161,7 @@ def _generators(chosen: Sequence[str], numbers: Collection[int]) -> str:
     return total.hexdigest()
 
 
-def _secret(folder: exam_folder.Folder) -> str:
+def _secret(folder: exam_folder.ExamFolder) -> str:
     path = folder.path / "secret"
     secret = path.read_text("utf-8-sig", errors="replace").strip() if path.is_file() else ""
     if not secret or _derived(secret, "fingerprint") != folder.manifest.secret:
@@ -173,7 +173,7 @@ def _secret(folder: exam_folder.Folder) -> str:
     return secret
 
 
-def _add(course: Course, folder: exam_folder.Folder, people: dict[str, str]) -> None:
+def _add(course: Course, folder: exam_folder.ExamFolder, people: dict[str, str]) -> None:
     secret, made = _secret(folder), folder.manifest
     if _generators(made.kinds, made.lessons) != made.generators:
         raise UserError(
@@ -221,13 +221,13 @@ def _worker_course(root: Path) -> Course:
     return Course(root)
 
 
-def _files(folder: exam_folder.Folder, student: str) -> list[Path]:
+def _files(folder: exam_folder.ExamFolder, student: str) -> list[Path]:
     notebooks = folder.key(student), folder.paper(student)
     return [*notebooks, *(path.with_suffix(".html") for path in notebooks)]
 
 
 def _write_paper(course: Course, name: str, secret: str, student: str, full_name: str) -> None:
-    folder = exam_folder.Folder(course.root, name)
+    folder = exam_folder.ExamFolder(course.root, name)
     made, seed = folder.manifest, _derived(secret, "paper", student)
     code = made.codes[student]
     items = paper.draw([kinds.KINDS[kind] for kind in made.kinds], seed, max(made.lessons))
@@ -248,15 +248,15 @@ def _write(path: Path, text: str) -> None:
             draft.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _bind(folder: exam_folder.Folder, students: Sequence[str]) -> None:
+def _bind(folder: exam_folder.ExamFolder, students: Sequence[str]) -> None:
     """One page of all papers and one of all keys, so that a class is one job for the printer."""
     for name, notebook in (("papers", folder.paper), ("keys", folder.key)):
         pages = [notebook(student).with_suffix(".html") for student in students]
         with replacing(folder.path / f"{name}.html") as draft:
-            draft.write_text(printing.bound(pages), encoding="utf-8")
+            draft.write_text(printing.combine_pages(pages), encoding="utf-8")
 
 
-def write_standalone(made: Made) -> None:
+def write_standalone(made: CreatedExam) -> None:
     for student in made.students:
         notebook = standalone.convert(json.loads(made.folder.paper(student).read_bytes()))
         target = made.folder.standalone(student)

@@ -32,7 +32,7 @@ def _template() -> Template:
     return templates.load(Path(__file__).with_name("paper.html.j2"), filters)
 
 
-def bound(pages: Sequence[Path]) -> str:
+def combine_pages(pages: Sequence[Path]) -> str:
     """Several pages as one. Each starts on a new sheet, also when printed on both sides."""
     texts = [path.read_text(encoding="utf-8") for path in pages]
     bodies = [text.partition("<body>")[2].rpartition("</body>")[0] for text in texts]

@@ -8,9 +8,9 @@ import ast
 import re
 
 from hostwait.notebooks.lesson import Exercise, Lesson
-from hostwait.notebooks.names import meaning, statements
+from hostwait.notebooks.names import normalized_source, statements
 from hostwait.notebooks.reading import text_of
-from hostwait.notebooks.rebuilt import Rebuilt
+from hostwait.notebooks.rebuilt import RebuiltNotebook
 from hostwait.runner.outcome import Outcome
 
 # None of these changes what an answer says. "not", "or" and "to" do, so they are not here.
@@ -33,7 +33,7 @@ def exercises(lesson: Lesson) -> list[Exercise]:
     return [each for each in lesson.exercises if each.tests[0].id == f"{each.name}_value"]
 
 
-def normalise(lesson: Lesson, rebuilt: Rebuilt) -> None:
+def normalise(lesson: Lesson, rebuilt: RebuiltNotebook) -> None:
     """Rewrite each short answer that has a unit or other words, and list that as a repair."""
     answers = {exercise.answer: exercise.name for exercise in exercises(lesson)}
     for piece in rebuilt.pieces:
@@ -50,7 +50,7 @@ def normalise(lesson: Lesson, rebuilt: Rebuilt) -> None:
 def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
     """The short answers that failed for their form, and so may still be right."""
     cells = outcome.notebook["cells"] if outcome.notebook else []
-    written = {cell["id"]: meaning(text_of(cell["source"])) for cell in cells}
+    written = {cell["id"]: normalized_source(text_of(cell["source"])) for cell in cells}
     failed = {
         test.exercise
         for test in outcome.tests
@@ -60,7 +60,8 @@ def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
         each.name
         for each in exercises(lesson)
         if each.answer and each.name in failed
-        if written.get(each.name, meaning("")) not in (meaning(each.answer.source), meaning(""))
+        if written.get(each.name, normalized_source(""))
+        not in (normalized_source(each.answer.source), normalized_source(""))
     ]
 
 

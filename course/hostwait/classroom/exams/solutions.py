@@ -17,7 +17,7 @@ _SOLVED = re.compile(
 
 
 @dataclass(frozen=True)
-class Question:
+class SolvedQuestion:
     """`solution` and `reason` are empty for a repair, and for an answer that was edited."""
 
     prompt: Markup
@@ -25,7 +25,7 @@ class Question:
     reason: str = ""  # HTML, marked as safe.
 
 
-def read_questions(key: Path) -> dict[str, Question]:
+def read_questions(key: Path) -> dict[str, SolvedQuestion]:
     """By the name of each exercise. The reasons are stored only in the page beside the key."""
     lesson, page = Lesson.read(key), key.with_suffix(".html")
     text = page.read_text("utf-8", "replace") if page.is_file() else ""
@@ -37,5 +37,5 @@ def read_questions(key: Path) -> dict[str, Question]:
         answer, why = solved.get(heading.removeprefix("## ").partition(".")[0], ("", ""))
         is_current = f"words_of({answer})" in exercise.tests[0].source
         parts = (answer, Markup(why)) if is_current else ()
-        questions[exercise.name] = Question(comments.to_html(prompt), *parts)
+        questions[exercise.name] = SolvedQuestion(comments.to_html(prompt), *parts)
     return questions

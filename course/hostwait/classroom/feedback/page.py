@@ -15,10 +15,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from hostwait.classroom.exams.solutions import Question
+from hostwait.classroom.exams.solutions import SolvedQuestion
 from hostwait.classroom.feedback import comments
-from hostwait.classroom.grading.record import Record, checker_digest
-from hostwait.classroom.grading.results import Row, Status
+from hostwait.classroom.grading.record import GradingRecord, checker_digest
+from hostwait.classroom.grading.results import GradeRow, Status
 from hostwait.notebooks.lesson import Cell, Lesson, Role
 from hostwait.notebooks.outputs import is_picture, plain
 from hostwait.notebooks.pictures import reference
@@ -38,14 +38,16 @@ class _Section:
     is_own: bool = False
 
 
-def stamp(row: Row) -> str:
+def stamp(row: GradeRow) -> str:
     """A page's first line. It tells whether the page still shows the present row."""
     state = json.dumps([asdict(row), checker_digest()], sort_keys=True, default=str)
     return f"<!DOCTYPE html><!-- {hashlib.sha256(state.encode()).hexdigest()[:32]} -->\n"
 
 
 def render(
-    row: Row, notebook: dict[str, Any] | None, questions: Mapping[str, Question] | None = None
+    row: GradeRow,
+    notebook: dict[str, Any] | None,
+    questions: Mapping[str, SolvedQuestion] | None = None,
 ) -> str:
     """`notebook` is the autograded one, or None if the submission could not be read."""
     lesson, record = Lesson(row.lesson, notebook or {"cells": []}), row.record
@@ -69,7 +71,7 @@ def render(
     )
 
 
-def _sections(lesson: Lesson, row: Row) -> list[_Section]:
+def _sections(lesson: Lesson, row: GradeRow) -> list[_Section]:
     sections, own = [], []
     for cell in lesson.cells:
         if exercise := lesson.exercise_of.get(cell):
@@ -132,8 +134,8 @@ class FeedbackExporter(Exporter):
         where = resources["nbgrader"]
         entries = [cell.metadata.get("nbgrader", {}) for cell in notebook.cells]
         is_lesson = where["notebook"] == where["assignment"]
-        record = Record.read(Path(resources["metadata"]["path"])) if is_lesson else None
-        row = Row(
+        record = GradingRecord.read(Path(resources["metadata"]["path"])) if is_lesson else None
+        row = GradeRow(
             where["student"],
             where["notebook"],
             record.status if record else Status.GRADED,

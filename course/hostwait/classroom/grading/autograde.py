@@ -16,11 +16,11 @@ from sqlalchemy.exc import DatabaseError
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import results
-from hostwait.classroom.grading.gradebook_writer import Entry, Ledger
+from hostwait.classroom.grading.gradebook_writer import GradebookWriter, GradedSubmission
 from hostwait.classroom.grading.marks import read_marks
-from hostwait.classroom.grading.record import Record, checker_digest, work_digest
-from hostwait.classroom.grading.result_writer import Filing
-from hostwait.classroom.grading.results import Row
+from hostwait.classroom.grading.record import GradingRecord, checker_digest, work_digest
+from hostwait.classroom.grading.result_writer import ResultWriter
+from hostwait.classroom.grading.results import GradeRow
 from hostwait.classroom.plugins.grade_submission import cores
 from hostwait.errors import UserError, command
 from hostwait.notebooks import document, files
@@ -35,18 +35,18 @@ Progress = Callable[[int, int], None]  # Told how many submissions are done, and
 
 
 @dataclass
-class Report:
+class GradingReport:
     """What one run did to one lesson."""
 
     lesson: str
-    rows: list[Row] = field(default_factory=list)
+    rows: list[GradeRow] = field(default_factory=list)
     graded: list[str] = field(default_factory=list)  # The students whose work was run this time.
     earlier: dict[str, float] = field(default_factory=dict)  # Scores that the run has changed.
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Options:
+class GradingOptions:
     """None leaves a choice to the course: its cores, its students, its settings, its last run."""
 
     jobs: int | None = None
@@ -60,11 +60,11 @@ class Options:
 def grade(
     course: Course,
     lessons: Sequence[str],
-    options: Options,
+    options: GradingOptions,
     progress: Progress = lambda done, total: None,
-) -> list[Report]:
+) -> list[GradingReport]:
     """Bring autograded/, feedback/ and the gradebook up to date for the lessons that have work."""
-    with course.lock(), explained(course), ExitStack() as stack:
+    with course.lock(), explain_errors(course), ExitStack() as stack:
         folders = stack.enter_context(ExitStack())  # Removed once no thread writes to them.
         jobs = options.jobs or cores()
         pool = stack.enter_context(ThreadPoolExecutor(jobs))
@@ -90,7 +90,7 @@ def grade(
         return [grading.report for grading in gradings]
 
 
-def misplaced(course: Course) -> list[Path]:
+def misplaced_notebooks(course: Course) -> list[Path]:
     """Notebooks in submitted/ that lie in no lesson's folder, and so would pass for missing."""
     students, names = course.submitters(), [*course.lessons(), *course.lost_exams()]
     expected = {course.submitted(student, name) for student in students for name in names}
@@ -102,7 +102,7 @@ def misplaced(course: Course) -> list[Path]:
 
 
 @contextmanager
-def explained(course: Course) -> Iterator[None]:
+def explain_errors(course: Course) -> Iterator[None]:
     safe = "What was graded so far is saved, and no earlier grade is lost."
     full = f"The disk is full. {safe} Free some space and run the command again."
     try:
@@ -123,13 +123,13 @@ def explained(course: Course) -> Iterator[None]:
 class _Grading:
     """The work on one lesson."""
 
-    def __init__(self, assignment: Assignment, options: Options) -> None:
+    def __init__(self, assignment: Assignment, options: GradingOptions) -> None:
         self.assignment, self.options = assignment, options
         self.course, self.name = assignment.course, assignment.name
-        self.report = Report(self.name)
+        self.report = GradingReport(self.name)
         self.before = self._stored_scores()
         assignment.register()
-        self.filing = Filing(assignment)
+        self.filing = ResultWriter(assignment)
         left_out = self._left_out()
         rows = results.rows_of(assignment, options.only)
         self.accepted = {row.student for row in rows if row.accepted}
@@ -173,11 +173,11 @@ class _Grading:
     def run(self, runner: Runner, pool: ThreadPoolExecutor, jobs: int) -> Iterator[None]:
         """Grade what is due, and yield once for each submission."""
         model = pool.submit(runner.run, self.assignment.common, self.assignment.source)
-        batch: list[tuple[Entry, Path]] = []
+        batch: list[tuple[GradedSubmission, Path]] = []
         saved = time.monotonic()
         futures = (pool.submit(self._grade, runner, student) for student in self.due)
         with self.course.gradebook() as gradebook:
-            ledger = Ledger(gradebook, self.name)
+            ledger = GradebookWriter(gradebook, self.name)
             for future in _as_completed(futures, window=2 * jobs):
                 batch.append(future.result())
                 if len(batch) >= _BATCH_SIZE or time.monotonic() - saved > _BATCH_SECONDS:
@@ -193,10 +193,10 @@ class _Grading:
             if not test.passed
         ]
 
-    def _grade(self, runner: Runner, student: str) -> tuple[Entry, Path]:
+    def _grade(self, runner: Runner, student: str) -> tuple[GradedSubmission, Path]:
         folder = self.course.submitted(student, self.name)
         digests = work_digest(folder), self.assignment.digest(student)
-        old = Record.read(self.course.autograded(student, self.name))
+        old = GradingRecord.read(self.course.autograded(student, self.name))
         same_work = old is not None and old.is_of(folder)
         try:
             outcome = self.assignment.run(runner, student)
@@ -205,14 +205,14 @@ class _Grading:
         except Exception as error:  # One notebook, however strange, must not stop the class.
             message = f"hostwait failed on this notebook: {error!r}."
             outcome = Outcome(Status.UNREADABLE, message, transient=True)
-        record = Record.of(outcome, *digests)
+        record = GradingRecord.of(outcome, *digests)
         if old and same_work:
             if old.version == 1 and student in self.accepted:
                 old = replace(old, accepted=record.message)  # Its words may have changed since.
             record = record.following(old)
         was_under_review = bool(old and old.status is Status.REVIEW)
         earlier_points = {test.grade_id: test.points for test in old.tests} if old else {}
-        entry = Entry(student, outcome, not same_work, was_under_review, earlier_points)
+        entry = GradedSubmission(student, outcome, not same_work, was_under_review, earlier_points)
         notebook = outcome.notebook
         if notebook and outcome.status is Status.REVIEW:
             accept = command("hostwait", "accept", self.name, student)
@@ -220,7 +220,7 @@ class _Grading:
             notebook = document.with_note(notebook, note)
         return entry, self.filing.prepare(student, record, notebook)
 
-    def _save(self, ledger: Ledger, batch: list[tuple[Entry, Path]]) -> None:
+    def _save(self, ledger: GradebookWriter, batch: list[tuple[GradedSubmission, Path]]) -> None:
         # In this order: a record counts only if the gradebook agrees with it.
         ledger.save([entry for entry, _ in batch])
         for entry, prepared in batch:
@@ -228,15 +228,15 @@ class _Grading:
 
     def finish(self) -> None:
         """Bring lateness and feedback up to date, also for work that was not run again."""
-        self.report.rows = self.filing.settle(self.options.only, self.options.reveal)
+        self.report.rows = self.filing.refresh(self.options.only, self.options.reveal)
         for row in self.report.rows:
             if self.before.get(row.student, row.score) != row.score:
                 self.report.earlier[row.student] = self.before[row.student]
 
 
 def _as_completed(
-    futures: Iterable[Future[tuple[Entry, Path]]], window: int
-) -> Iterator[Future[tuple[Entry, Path]]]:
+    futures: Iterable[Future[tuple[GradedSubmission, Path]]], window: int
+) -> Iterator[Future[tuple[GradedSubmission, Path]]]:
     """Like concurrent.futures' own, but it holds only a few at once, so memory stays flat."""
     running = set()
     for future in futures:

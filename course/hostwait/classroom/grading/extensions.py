@@ -8,18 +8,18 @@ from nbgrader.api import SubmittedAssignment
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import results
-from hostwait.classroom.grading.autograde import explained
-from hostwait.classroom.grading.result_writer import Filing
-from hostwait.classroom.grading.results import Row
+from hostwait.classroom.grading.autograde import explain_errors
+from hostwait.classroom.grading.result_writer import ResultWriter
+from hostwait.classroom.grading.results import GradeRow
 from hostwait.errors import UserError
 
 
-def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta) -> list[Row]:
+def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta) -> list[GradeRow]:
     """Set the extension of all these students, or of none. A `time` of zero takes it back.
 
     extend(course, "08_total_loss", ["ash1"], timedelta(days=2))
     """
-    with course.lock(), explained(course):
+    with course.lock(), explain_errors(course):
         assignment = Assignment.open(course, lesson)
         found = results.by_any_id(results.rows_of(assignment))
         if unknown := [student for student in students if student not in found]:
@@ -38,4 +38,4 @@ def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta
                 gradebook.db.add(entry := entry or SubmittedAssignment(**keys))
                 entry.extension = time or None
             gradebook.db.commit()
-        return Filing(assignment).settle({row.student for row in rows})
+        return ResultWriter(assignment).refresh({row.student for row in rows})

@@ -7,12 +7,12 @@ from nbgrader import utils
 from nbgrader.api import Comment, Grade, Gradebook, Student, SubmittedAssignment, SubmittedNotebook
 from sqlalchemy.orm import joinedload
 
-from hostwait.classroom.grading.results import Row
+from hostwait.classroom.grading.results import GradeRow
 from hostwait.runner.outcome import Outcome, Status
 
 
 @dataclass(frozen=True)
-class Entry:
+class GradedSubmission:
     student: str
     outcome: Outcome
     is_new_work: bool = True  # False if the same files were graded before.
@@ -20,14 +20,14 @@ class Entry:
     earlier_points: dict[str, float] = field(default_factory=dict)  # Each test's, at the last run.
 
 
-class Ledger:
+class GradebookWriter:
     """Follows nbgrader's SaveAutoGrades, which commits for every cell."""
 
     def __init__(self, gradebook: Gradebook, lesson: str) -> None:
         self.db = gradebook.db
         self.notebook = gradebook.find_notebook(lesson, lesson)
 
-    def save(self, entries: list[Entry]) -> None:
+    def save(self, entries: list[GradedSubmission]) -> None:
         """All or nothing. Manual marks, extra credit and comments are never touched."""
         for entry in entries:
             submission = self._find(entry.student)
@@ -75,7 +75,7 @@ class Ledger:
             for grade in submission.grades:
                 grade.auto_score, grade.needs_manual_grade = None, True
 
-    def _score(self, submission: SubmittedNotebook, entry: Entry) -> None:
+    def _score(self, submission: SubmittedNotebook, entry: GradedSubmission) -> None:
         assert entry.outcome.notebook
         cells = entry.outcome.notebook["cells"]
         scores: dict[str, float | None] = {t.grade_id: t.earned for t in entry.outcome.tests}
@@ -109,7 +109,7 @@ class Ledger:
         for comment in submission.comments:
             comment.auto_comment = "No response." if names.get(comment.cell_id) in blank else None
 
-    def follow(self, rows: list[Row]) -> None:
+    def follow(self, rows: list[GradeRow]) -> None:
         """Copy what is worked out from the course's state, for Formgrader."""
         query = self.db.query(SubmittedNotebook).filter_by(notebook_id=self.notebook.id)
         stored = {

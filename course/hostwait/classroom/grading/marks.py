@@ -17,7 +17,7 @@ from nbgrader.api import (
 
 
 @dataclass(frozen=True)
-class Mark:
+class CellMark:
     """One cell's. `score` includes extra credit, and `due` says that a person must look at it."""
 
     auto: float | None
@@ -27,10 +27,10 @@ class Mark:
 
 
 @dataclass
-class Marks:
+class StudentMarks:
     """One submission's, by cell. `stored_penalty` is the last one saved, and may be stale."""
 
-    cells: dict[str, Mark] = field(default_factory=dict)
+    cells: dict[str, CellMark] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     extension: timedelta = timedelta()
     stored_penalty: float = 0.0
@@ -40,7 +40,7 @@ def due_date(gradebook: Gradebook, lesson: str) -> datetime | None:
     return gradebook.db.query(Assignment.duedate).filter_by(name=lesson).scalar()
 
 
-def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, Marks]:
+def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, StudentMarks]:
     """In five queries, whatever the size of the class."""
     db, student = gradebook.db, SubmittedAssignment.student_id
     notebook = (
@@ -61,10 +61,10 @@ def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, Marks]:
             .all()
         )
 
-    found: dict[str, Marks] = defaultdict(Marks)
+    found: dict[str, StudentMarks] = defaultdict(StudentMarks)
     columns = Grade.auto_score, Grade.manual_score, Grade.score, Grade.needs_manual_grade
     for who, cell, *values in entries(Grade, *columns):
-        found[who].cells[cell] = Mark(*values)
+        found[who].cells[cell] = CellMark(*values)
     for who, cell, comment in entries(Comment, Comment.comment):
         if comment:
             found[who].comments[cell] = comment

@@ -23,7 +23,7 @@ RECEIPTS = (TIMESTAMP, "submission_secret.txt")
 
 
 @dataclass(frozen=True)
-class Record:
+class GradingRecord:
     """A record counts while the work and the lesson are those of its digests.
 
     Another `checker` only makes `grade` run the work again. `accepted` is the message of the
@@ -43,7 +43,7 @@ class Record:
     version: int = VERSION
 
     @classmethod
-    def of(cls, outcome: Outcome, submission: str, lesson: str) -> "Record":
+    def of(cls, outcome: Outcome, submission: str, lesson: str) -> "GradingRecord":
         checker = "" if outcome.transient else checker_digest()
         found = outcome.status, outcome.message, outcome.repairs, outcome.tests
         return cls(*found, submission, lesson, checker)
@@ -57,7 +57,7 @@ class Record:
         present = files.digest(folder) if self.version == 1 else work_digest(folder)
         return self.submission_digest == present
 
-    def following(self, earlier: "Record") -> "Record":
+    def following(self, earlier: "GradingRecord") -> "GradingRecord":
         """With what the instructor decided about an earlier run of the same work."""
         accepted = earlier.accepted if earlier.earned == self.earned else ""
         return replace(self, accepted=accepted, reveal=earlier.reveal)
@@ -75,7 +75,7 @@ class Record:
                 draft.chmod(mode)
 
     @classmethod
-    def read(cls, folder: Path) -> "Record | None":
+    def read(cls, folder: Path) -> "GradingRecord | None":
         """None if the folder has no record, or a damaged one."""
         try:
             fields = json.loads((folder / RECORD).read_bytes())

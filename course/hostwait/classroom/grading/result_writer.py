@@ -18,17 +18,17 @@ from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.feedback import page
 from hostwait.classroom.grading import results
-from hostwait.classroom.grading.gradebook_writer import Ledger
-from hostwait.classroom.grading.record import RECEIPTS, RECORD, Record
-from hostwait.classroom.grading.results import Row
+from hostwait.classroom.grading.gradebook_writer import GradebookWriter
+from hostwait.classroom.grading.record import RECEIPTS, RECORD, GradingRecord
+from hostwait.classroom.grading.results import GradeRow
 from hostwait.notebooks import files
 from hostwait.writing import drafting
 
 
-def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) -> list[Row]:
+def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) -> list[GradeRow]:
     """Bring the feedback and the gradebook's lateness up to the present rows, and return those."""
     with course.lock():
-        return Filing(Assignment.open(course, lesson)).settle(only)
+        return ResultWriter(Assignment.open(course, lesson)).refresh(only)
 
 
 def withdraw_feedback(course: Course, student: str, lesson: str) -> None:
@@ -36,12 +36,12 @@ def withdraw_feedback(course: Course, student: str, lesson: str) -> None:
     (course.feedback(student, lesson) / f"{lesson}.html").unlink(missing_ok=True)
 
 
-class Filing:
+class ResultWriter:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment, self.course, self.name = assignment, assignment.course, assignment.name
         self._cleanup = ExitStack()
 
-    def settle(self, only: set[str] | None, reveal: bool | None = None) -> list[Row]:
+    def refresh(self, only: set[str] | None, reveal: bool | None = None) -> list[GradeRow]:
         """`reveal` says whether feedback shows hidden inputs from now on. None leaves it be."""
         rows = results.rows_of(self.assignment, only)
         for at, row in enumerate(rows):
@@ -50,7 +50,7 @@ class Filing:
                 record.write(self.course.autograded(row.student, self.name))
                 rows[at] = replace(row, record=record)
         with suppress(MissingEntry), self.course.gradebook() as gradebook:
-            Ledger(gradebook, self.name).follow(rows)
+            GradebookWriter(gradebook, self.name).follow(rows)
         for row in rows:
             if row.record:
                 self._update_feedback(row)
@@ -67,7 +67,7 @@ class Filing:
     def __exit__(self, *error: object) -> None:
         self._cleanup.close()
 
-    def prepare(self, student: str, record: Record, notebook: dict[str, Any] | None) -> Path:
+    def prepare(self, student: str, record: GradingRecord, notebook: dict[str, Any] | None) -> Path:
         """Write a student's autograded folder aside. `publish` makes it count."""
         name, folder = self.name, Path(tempfile.mkdtemp(dir=self._staging), "new")
         folder.mkdir()
@@ -92,7 +92,7 @@ class Filing:
         prepared.rename(target)
         files.remove_tree(prepared.parent)
 
-    def _update_feedback(self, row: Row) -> None:
+    def _update_feedback(self, row: GradeRow) -> None:
         """Write a student's page, unless the one that is there shows this row already."""
         name, student = self.name, row.student
         source, target = self.course.autograded(student, name), self.course.feedback(student, name)

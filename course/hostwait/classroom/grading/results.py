@@ -19,13 +19,22 @@ from hostwait.classroom.grading.lateness import (
     handed_in_at,
     timestamp_text,
 )
-from hostwait.classroom.grading.marks import Marks, due_date, read_marks
+from hostwait.classroom.grading.marks import StudentMarks, due_date, read_marks
 from hostwait.classroom.grading.origin import Origin
-from hostwait.classroom.grading.record import RECEIPTS, RECORD, TIMESTAMP, Record, work_in
+from hostwait.classroom.grading.record import RECEIPTS, RECORD, TIMESTAMP, GradingRecord, work_in
 from hostwait.errors import command
 from hostwait.runner.outcome import Status, Verdict
 
-__all__ = ["RECEIPTS", "TIMESTAMP", "Record", "Row", "Status", "Verdict", "rows", "work_in"]
+__all__ = [
+    "RECEIPTS",
+    "TIMESTAMP",
+    "GradeRow",
+    "GradingRecord",
+    "Status",
+    "Verdict",
+    "rows",
+    "work_in",
+]
 
 _NO_DATE = f"{TIMESTAMP} holds no date, so lateness is unknown."
 _UNCERTAIN = (
@@ -41,7 +50,7 @@ _TWO_FOLDERS = "{} has work in two folders of submitted/, under different ids. R
 
 
 @dataclass(frozen=True)
-class Row:
+class GradeRow:
     """One student in one lesson.
 
     `score` includes manual marks, extra credit and the late penalty. It is None for work that is
@@ -60,7 +69,7 @@ class Row:
     needs_manual_grade: bool = False
     late_penalty: float = 0.0
     message: str = ""
-    record: Record | None = None
+    record: GradingRecord | None = None
     accepted: bool = False  # It was under review, and is `graded` on the instructor's word.
     late: bool = False
     handed_in: datetime | None = None
@@ -93,12 +102,12 @@ class Row:
         return "awaits a manual mark" if self.needs_manual_grade else ""
 
 
-def rows(course: Course, lesson: str) -> list[Row]:
+def rows(course: Course, lesson: str) -> list[GradeRow]:
     """A row for every student in the gradebook or in submitted/, in order of id."""
     return rows_of(Assignment.open(course, lesson))
 
 
-def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[Row]:
+def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[GradeRow]:
     course = assignment.course
     with course.gradebook() as gradebook:
         marks = read_marks(gradebook, assignment.name)
@@ -112,14 +121,16 @@ def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[Row]:
     # A student with several ids has a row for each that holds work, or else one for the roster's.
     folders = Counter(others.get(student, student) for student in with_work)
     students = with_work | (students - others.keys() - folders.keys())
-    reader = _Reader(assignment, LatePolicy(course.config), due, most, bool(with_work), folders)
+    reader = _GradeReader(
+        assignment, LatePolicy(course.config), due, most, bool(with_work), folders
+    )
     return [
         reader.row(student, marks)
         for student in sorted(students if only is None else students & only)
     ]
 
 
-def by_any_id(rows: list[Row]) -> dict[str, Row]:
+def by_any_id(rows: list[GradeRow]) -> dict[str, GradeRow]:
     """The rows by the name of their folder, and by the roster's id too."""
     return {row.roster_id: row for row in rows} | {row.student: row for row in rows}
 
@@ -132,7 +143,7 @@ def _stored_maximum(gradebook: Gradebook, lesson: str) -> float:
 
 
 @dataclass
-class _Reader:
+class _GradeReader:
     assignment: Assignment
     policy: LatePolicy
     due: datetime | None
@@ -140,20 +151,22 @@ class _Reader:
     has_work: bool
     folders: Counter[str]  # How many folders with work each student on the roster has.
 
-    def row(self, student: str, everyones_marks: dict[str, Marks]) -> Row:
+    def row(self, student: str, everyones_marks: dict[str, StudentMarks]) -> GradeRow:
         course, name = self.assignment.course, self.assignment.name
-        marks = everyones_marks.get(student, Marks())
+        marks = everyones_marks.get(student, StudentMarks())
         enrolled_as = self.assignment.roster_ids.get(student, "")
-        extension = marks.extension or everyones_marks.get(enrolled_as, Marks()).extension
+        extension = marks.extension or everyones_marks.get(enrolled_as, StudentMarks()).extension
         points = self.assignment.points(student) if self.has_work else {}
         most = sum(points.values()) if points else self.stored_maximum
-        row = Row(student, name, Status.MISSING, None, most, points=points, enrolled_as=enrolled_as)
+        row = GradeRow(
+            student, name, Status.MISSING, None, most, points=points, enrolled_as=enrolled_as
+        )
         submitted, autograded = course.submitted(student, name), course.autograded(student, name)
         if not work_in(submitted):
             return replace(row, message="Nothing was handed in.")
         origin = Origin.read(submitted)
         row = replace(row, late=bool(origin.late and not extension))
-        record = Record.read(autograded)
+        record = GradingRecord.read(autograded)
         if record and record.status is Status.UNREADABLE and record.is_of(submitted):
             return replace(row, status=record.status, message=record.message, record=record)
         if why := self._stale(student, record, marks):
@@ -165,7 +178,7 @@ class _Reader:
             row = _held(row, _TWO_FOLDERS.format(row.roster_id))
         return self._reviewed(row, marks)
 
-    def _stale(self, student: str, record: Record | None, marks: Marks) -> str:
+    def _stale(self, student: str, record: GradingRecord | None, marks: StudentMarks) -> str:
         """Why the work needs a run, if it does."""
         assignment, course, name = self.assignment, self.assignment.course, self.assignment.name
         if obstacle := assignment.obstacle(student):
@@ -194,8 +207,8 @@ class _Reader:
         return ""
 
     def _with_lateness(
-        self, row: Row, submitted: Path, origin: Origin, extension: timedelta
-    ) -> Row:
+        self, row: GradeRow, submitted: Path, origin: Origin, extension: timedelta
+    ) -> GradeRow:
         assert row.score is not None, "it has been scored"
         total, is_estimate = row.score, False
         try:
@@ -218,7 +231,7 @@ class _Reader:
         penalty = self.policy.penalty(row.roster_id, total, seconds)
         return replace(row, score=round(total - penalty, 6), late=seconds > 0, late_penalty=penalty)
 
-    def _reviewed(self, row: Row, marks: Marks) -> Row:
+    def _reviewed(self, row: GradeRow, marks: StudentMarks) -> GradeRow:
         if row.status is not Status.REVIEW or not row.record:
             return row
         accepted = bool(row.message) and row.record.accepted == row.message
@@ -229,7 +242,7 @@ class _Reader:
         return replace(row, status=Status.GRADED, accepted=True) if accepted else row
 
 
-def _scored(row: Row, marks: Marks) -> Row:
+def _scored(row: GradeRow, marks: StudentMarks) -> GradeRow:
     """With the gradebook's marks, before any late penalty."""
     cells = {cell: marks.cells[cell] for cell in row.points}
     return replace(
@@ -248,5 +261,5 @@ def _scored(row: Row, marks: Marks) -> Row:
     )
 
 
-def _held(row: Row, cause: str) -> Row:
+def _held(row: GradeRow, cause: str) -> GradeRow:
     return replace(row, status=Status.REVIEW, message=f"{cause} {row.message}".strip())

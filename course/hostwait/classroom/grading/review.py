@@ -6,16 +6,18 @@ from dataclasses import replace
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import results
-from hostwait.classroom.grading.autograde import explained
-from hostwait.classroom.grading.gradebook_writer import Ledger
-from hostwait.classroom.grading.result_writer import Filing
-from hostwait.classroom.grading.results import Row, Status
+from hostwait.classroom.grading.autograde import explain_errors
+from hostwait.classroom.grading.gradebook_writer import GradebookWriter
+from hostwait.classroom.grading.result_writer import ResultWriter
+from hostwait.classroom.grading.results import GradeRow, Status
 from hostwait.errors import UserError
 
 
-def accept(course: Course, lesson: str, students: Sequence[str], undo: bool = False) -> list[Row]:
+def accept(
+    course: Course, lesson: str, students: Sequence[str], undo: bool = False
+) -> list[GradeRow]:
     """All or none. It holds until the work, its points or the cause of the review changes."""
-    with course.lock(), explained(course):
+    with course.lock(), explain_errors(course):
         assignment = Assignment.open(course, lesson)
         everyone = results.rows_of(assignment)
         rows = results.by_any_id(everyone)
@@ -29,11 +31,11 @@ def accept(course: Course, lesson: str, students: Sequence[str], undo: bool = Fa
             record = replace(row.record, accepted="" if undo else row.message)
             record.write(course.autograded(row.student, lesson))
         with course.gradebook() as gradebook:
-            Ledger(gradebook, lesson).unflag(list(students))
-        return Filing(assignment).settle(set(students))
+            GradebookWriter(gradebook, lesson).unflag(list(students))
+        return ResultWriter(assignment).refresh(set(students))
 
 
-def _refusal(student: str, row: Row | None) -> str:
+def _refusal(student: str, row: GradeRow | None) -> str:
     if row is None:
         return f"There is no student called {student!r}."
     if row.record and (row.status is Status.REVIEW or row.accepted):

@@ -13,8 +13,8 @@ from nbgrader.plugins import ExportPlugin
 from hostwait.classroom import gitignore
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import result_writer, results
-from hostwait.classroom.grading.results import Row, Status
-from hostwait.classroom.spreadsheet import inert
+from hostwait.classroom.grading.results import GradeRow, Status
+from hostwait.classroom.spreadsheet import escape_formula
 from hostwait.errors import UserError
 from hostwait.writing import replacing
 
@@ -61,13 +61,13 @@ class FinalScores(ExportPlugin):
                     why = row.withheld
                     self.log.warning("No score for %s in %s (%s)", row.roster_id, row.lesson, why)
                 yield [
-                    *(inert(assignment.name), assignment.duedate, row.handed_in),
-                    *(inert(text or "") for text in who),
+                    *(escape_formula(assignment.name), assignment.duedate, row.handed_in),
+                    *(escape_formula(text or "") for text in who),
                     *scores,
                     row.max_score,
                 ]
 
-    def _rows(self, course: Course, gradebook: Gradebook, assignment: Assignment) -> list[Row]:
+    def _rows(self, course: Course, gradebook: Gradebook, assignment: Assignment) -> list[GradeRow]:
         name = assignment.name
         if name in course.lessons():
             return results.rows(course, name)
@@ -76,14 +76,14 @@ class FinalScores(ExportPlugin):
         return [_stored(gradebook, assignment, student.id) for student in gradebook.students]
 
 
-def _stored(gradebook: Gradebook, assignment: Assignment, student: str) -> Row:
+def _stored(gradebook: Gradebook, assignment: Assignment, student: str) -> GradeRow:
     """An assignment that is no lesson has no statuses, so its score is the gradebook's."""
     try:
         submission = gradebook.find_submission(assignment.name, student)
     except MissingEntry:
-        return Row(student, assignment.name, Status.MISSING, None, assignment.max_score)
+        return GradeRow(student, assignment.name, Status.MISSING, None, assignment.max_score)
     penalty = submission.late_submission_penalty or 0.0
-    return Row(
+    return GradeRow(
         student,
         assignment.name,
         Status.GRADED,

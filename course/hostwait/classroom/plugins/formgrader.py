@@ -83,7 +83,7 @@ class AutogradeButton(_Button, SubmissionExporter):
     def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         students = _students(course)
         _take(converter, [course.submitted(student, lesson) for student in students])
-        options = autograde.Options(
+        options = autograde.GradingOptions(
             force=converter.force, only=students, create_students=converter.create_student
         )
         converter.run_pre_convert_hook()

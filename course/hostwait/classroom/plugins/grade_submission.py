@@ -16,7 +16,7 @@ from nbgrader.coursedir import CourseDirectory
 from nbgrader.preprocessors import NbGraderPreprocessor
 from traitlets import Bool, Float, Integer, default
 
-from hostwait.classroom.grading.record import Record, work_digest
+from hostwait.classroom.grading.record import GradingRecord, work_digest
 from hostwait.classroom.reference import lesson_digest, private_folders, read_reference
 from hostwait.classroom.release.gradebook_cells import save_cells
 from hostwait.errors import UserError
@@ -84,7 +84,9 @@ class GradeSubmission(NbGraderPreprocessor):
         if name == assignment:
             target = directory.format_path(directory.autograded_directory, student, assignment)
             Path(target).mkdir(parents=True, exist_ok=True)
-            Record.of(outcome, digest, lesson_digest(lesson, self.limits)).write(Path(target))
+            GradingRecord.of(outcome, digest, lesson_digest(lesson, self.limits)).write(
+                Path(target)
+            )
         return nbformat.from_dict(outcome.notebook), resources
 
 

@@ -43,7 +43,7 @@ def release(course: Course, names: Sequence[str], hints: bool = True) -> Iterato
             else:
                 assignments.append(assignment)
         for assignment, faults in zip(
-            assignments, release_checks.by_running(assignments), strict=True
+            assignments, release_checks.check_by_grading(assignments), strict=True
         ):
             try:
                 if not faults:
@@ -60,7 +60,7 @@ def _unfit(assignment: Assignment) -> list[str]:
     if name in course.exams():
         return [f"It is an exam, whose papers are in {course.root / 'exams' / name / 'papers'}."]
     try:
-        return _bad_name(name) or release_checks.by_reading(assignment.common)
+        return _bad_name(name) or release_checks.check_source(assignment.common)
     except UserError as error:
         return [str(error)]
 
@@ -94,7 +94,7 @@ def generate(course: Course, lesson: str, hints: bool = True) -> None:
         except NbGraderException as error:
             raise UserError(f"{errors.cause or error}\nMend {source}.") from None
         made, target = temporary / lesson, course.released / lesson
-        if leaks := release_checks.leftovers(source, made):
+        if leaks := release_checks.leaked_solutions(source, made):
             raise UserError("\n".join(leaks))
         target.parent.mkdir(exist_ok=True)
         if target.exists():

@@ -34,7 +34,7 @@ def _is_intended(cell: Cell) -> bool:
     return INTENDED in cell.node["metadata"].get("tags", [])
 
 
-def by_reading(lesson: Lesson) -> list[str]:
+def check_source(lesson: Lesson) -> list[str]:
     faults = []
     for cell in (cell for cell in lesson.cells if not _is_intended(cell)):
         marks = cell.node["metadata"].get("nbgrader", {})
@@ -51,7 +51,7 @@ def _is_tested(lesson: Lesson, answer: Cell) -> bool:
     return any(cell.role is Role.TEST for cell in lesson.cells[lesson.cells.index(answer) :])
 
 
-def by_running(assignments: Sequence[Assignment]) -> Iterator[list[str]]:
+def check_by_grading(assignments: Sequence[Assignment]) -> Iterator[list[str]]:
     """Grades each lesson's model answers and its blanks, exactly as students' work is graded."""
     if not assignments:
         return
@@ -90,7 +90,7 @@ def _run(runner: Runner, assignment: Assignment) -> list[str]:
     ]
 
 
-def leftovers(source: Path, release: Path) -> list[str]:
+def leaked_solutions(source: Path, release: Path) -> list[str]:
     """Looks for markers and whole model answers in every cell and file that students would get."""
     answers = {
         node["metadata"]["nbgrader"]["grade_id"]: text

@@ -28,7 +28,7 @@ _TOO_MANY = f"It holds over {MAX_ENTRIES:,} files. Download the submissions in p
 
 
 @dataclass(frozen=True)
-class Entry:
+class ArchiveEntry:
     name: str
     """With forward slashes. It is matched and shown, and never used as a path."""
     size: int
@@ -55,7 +55,7 @@ class _CappedFile(io.FileIO):
         return super().read(size)
 
 
-def entries(path: Path, stack: ExitStack) -> list[Entry]:
+def entries(path: Path, stack: ExitStack) -> list[ArchiveEntry]:
     """The files that a person put there. They can be opened until `stack` is closed."""
     try:
         found = _walk(path) if path.is_dir() else _unzip(path, stack)
@@ -86,7 +86,7 @@ def _is_clutter(part: str) -> bool:
     return part.lower() in _CLUTTER or (part.startswith(".") and part not in (".", ".."))
 
 
-def _unzip(path: Path, stack: ExitStack) -> list[Entry]:
+def _unzip(path: Path, stack: ExitStack) -> list[ArchiveEntry]:
     archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(_CappedFile(path))))
     found = []
     for info in archive.infolist():
@@ -99,7 +99,7 @@ def _unzip(path: Path, stack: ExitStack) -> list[Entry]:
                 "It has a password or an unusual compression. Unpack it, and name the folder."
             )
         fault = _fault(name, stat.S_ISLNK(info.external_attr >> 16))
-        found.append(Entry(name, info.file_size, partial(archive.open, info), fault))
+        found.append(ArchiveEntry(name, info.file_size, partial(archive.open, info), fault))
     return found
 
 
@@ -120,13 +120,13 @@ def _fault(name: str, is_link: bool) -> str | None:
     return "it is a link, not a file" if is_link else None
 
 
-def _walk(folder: Path) -> list[Entry]:
+def _walk(folder: Path) -> list[ArchiveEntry]:
     found = []
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             name = unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
             fault = _fault(name, path.is_symlink() or not path.is_file())
-            found.append(Entry(name, path.lstat().st_size, partial(io.FileIO, path), fault))
+            found.append(ArchiveEntry(name, path.lstat().st_size, partial(io.FileIO, path), fault))
         if len(found) > MAX_ENTRIES:
             break
     return sorted(found, key=lambda entry: entry.name)

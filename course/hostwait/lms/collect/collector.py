@@ -12,16 +12,16 @@ from hostwait.classroom.grading import result_writer
 from hostwait.classroom.grading.marks import due_date
 from hostwait.classroom.grading.origin import ORIGIN, Origin
 from hostwait.classroom.grading.results import TIMESTAMP, work_in
-from hostwait.classroom.lms_store import Store
+from hostwait.classroom.lms_store import LmsStore
 from hostwait.errors import UserError
 from hostwait.lms import moodle
 from hostwait.lms.collect import archive, download, submission_times
 from hostwait.lms.collect.download import Download, Submission
 from hostwait.lms.collect.submission_times import Collected
-from hostwait.lms.roster.importer import listing
+from hostwait.lms.roster.importer import list_ids
 from hostwait.lms.roster.people import could_be_one_name
 from hostwait.lms.roster.students import Matches, Students
-from hostwait.lms.roster.table import squash
+from hostwait.lms.roster.table import normalize_text
 from hostwait.notebooks import files
 
 
@@ -35,16 +35,16 @@ class Collection:
 
 def collect(course: Course, lesson: str, path: Path) -> Collection:
     with course.lock(), course.gradebook() as gradebook, ExitStack() as stack:
-        known = Store.read(course)
+        known = LmsStore.read(course)
         gitignore.ignore(course.root, path)
         temporary = stack.enter_context(staging.folder(course.root))
         try:
-            found = download.sort(archive.entries(path, stack))
+            found = download.group_by_student(archive.entries(path, stack))
             if not _awaits_papers(course, lesson):
                 download.check_lesson(found, lesson, course.lessons())
             result = _match(found, lesson, Students(course, gradebook, known))
             due = due_date(gradebook, lesson)
-            result.notes += submission_times.settle(
+            result.notes += submission_times.set_times(
                 result.collected, found.kind, lesson, due, known
             )
             # Everything is unpacked before anything moves, so a damaged archive changes nothing.
@@ -63,7 +63,7 @@ def collect(course: Course, lesson: str, path: Path) -> Collection:
 
 def _awaits_papers(course: Course, lesson: str) -> bool:
     """On Canvas, students upload any notebook to an exam first, to get their paper in reply."""
-    exam = exam_folder.Folder(course.root, lesson)
+    exam = exam_folder.ExamFolder(course.root, lesson)
     handed_in = (course.submitted(student, lesson) for student in course.submitters())
     return lesson in course.exams() and not any(map(exam.owners, handed_in))
 
@@ -98,7 +98,7 @@ def _match(found: Download, lesson: str, students: Students) -> Collection:
     if misnamed:
         result.notes.append(
             "Canvas files a group's work under the group's name and one member's id. These alone "
-            f"get a grade for it, and other members show as missing: {listing(misnamed)}."
+            f"get a grade for it, and other members show as missing: {list_ids(misnamed)}."
         )
     if not has_roster:
         result.notes.append(
@@ -119,19 +119,19 @@ def _set_groups_aside(found: Download, students: Students) -> None:
     for copy in reversed(students.store.worksheets):
         for name, members in moodle.Worksheet.of(copy).groups().items():
             groups[name] = [copy.students[member] for member in members]
-    people = {squash(person.name) for person in students.known.values()}
+    people = {normalize_text(person.name) for person in students.known.values()}
     for submission in list(found.submissions):
         name = submission.owner.name
-        if squash(name) in groups and squash(name) not in people:
+        if normalize_text(name) in groups and normalize_text(name) not in people:
             reason = (
-                f"it is the work of the group {name} ({listing(groups[squash(name)])}); "
+                f"it is the work of the group {name} ({list_ids(groups[normalize_text(name)])}); "
                 "to grade it, copy it to submitted/STUDENT/LESSON/ for each member"
             )
             found.strays += [(upload.entry.name, reason) for upload in submission.uploads]
             found.submissions.remove(submission)
 
 
-def _drop_namesakes(matches: Matches, found: Download, known: Store) -> None:
+def _drop_namesakes(matches: Matches, found: Download, known: LmsStore) -> None:
     """Someone whom this assignment's worksheet gives another number is someone else."""
     numbers = {found.submissions[at].owner.lms_id: who for at, who in matches.students.items()}
     for copy in known.worksheets:
@@ -155,7 +155,7 @@ def _why_unmatched(submission: Submission, kind: str, namesakes: list[str] | Non
 
 def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
     """Returns how many bytes the submission takes."""
-    item.remarks += download.lay_out(item.submission, lesson, folder)
+    item.remarks += download.write_files(item.submission, lesson, folder)
     names = [upload.entry.name for upload in item.submission.uploads]
     time = f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC" if item.handed_in else ""
     Origin(kind, names, item.submission.late, time if item.is_estimate else "").write(folder)

@@ -11,7 +11,7 @@ from hostwait.classroom.grading.results import RECEIPTS
 from hostwait.errors import UserError
 from hostwait.lms import canvas, moodle
 from hostwait.lms.collect import archive
-from hostwait.lms.collect.archive import Entry
+from hostwait.lms.collect.archive import ArchiveEntry
 from hostwait.lms.roster.people import Person, split_name
 from hostwait.notebooks.files import is_notebook
 
@@ -22,7 +22,7 @@ _COPY_NUMBER = re.compile(r"(\s*\(\d+\)|-\d+)+(?=\.ipynb)")
 
 @dataclass
 class Upload:
-    entry: Entry
+    entry: ArchiveEntry
     name: str
     """As the student named it."""
     number: int = 0
@@ -44,7 +44,7 @@ class Download:
     """Each file that is no one's, with the reason."""
 
 
-def sort(entries: list[Entry]) -> Download:
+def group_by_student(entries: list[ArchiveEntry]) -> Download:
     safe = [entry for entry in entries if not entry.fault]
     parsed = {
         "moodle": [moodle.FILE_NAME.fullmatch(entry.name) for entry in safe],
@@ -101,7 +101,7 @@ def check_lesson(download: Download, lesson: str, others: list[str]) -> None:
             raise UserError(f"Its notebooks are those of {name}, not {lesson}. Name that lesson.")
 
 
-def lay_out(submission: Submission, lesson: str, folder: Path) -> list[str]:
+def write_files(submission: Submission, lesson: str, folder: Path) -> list[str]:
     """Write the files, with the lesson's notebook under the lesson's name. Returns remarks."""
     with ExitStack() as stack:
         uploads, remarks = _with_inner_archive(submission.uploads, folder.parent, stack)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from hostwait.classroom.lms_store import Store
+from hostwait.classroom.lms_store import LmsStore
 from hostwait.lms import moodle
 from hostwait.lms.collect.download import Submission
-from hostwait.lms.roster.importer import listing
-from hostwait.lms.roster.table import Row
+from hostwait.lms.roster.importer import list_ids
+from hostwait.lms.roster.table import TableRow
 
 _WIDEST_ZONE_GAP = timedelta(hours=26)
 _IN_ENGLISH = (
@@ -30,8 +30,8 @@ class Collected:
     remarks: list[str] = field(default_factory=list)
 
 
-def settle(
-    items: list[Collected], kind: str, lesson: str, due: datetime | None, known: Store
+def set_times(
+    items: list[Collected], kind: str, lesson: str, due: datetime | None, known: LmsStore
 ) -> list[str]:
     """Make each time agree with the LMS, whose verdict knows zones and extensions. Gives notes."""
     notes = _read_worksheets(items, due, known) if kind == "moodle" else []
@@ -58,15 +58,15 @@ def settle(
     if close:
         notes.append(
             f"The worksheet's times were read as {due.replace(tzinfo=UTC).astimezone():%Z}, this "
-            f"machine's time zone. That decides whether these were late: {listing(close)}. If "
+            f"machine's time zone. That decides whether these were late: {list_ids(close)}. If "
             f"Moodle shows you another zone, {_IN_ENGLISH}."
         )
     return notes
 
 
-def _read_worksheets(items: list[Collected], due: datetime | None, known: Store) -> list[str]:
+def _read_worksheets(items: list[Collected], due: datetime | None, known: LmsStore) -> list[str]:
     """Moodle's download says nothing of time, nor of drafts. Its worksheet does."""
-    rows: dict[tuple[str, str], tuple[moodle.Worksheet, Row]] = {}
+    rows: dict[tuple[str, str], tuple[moodle.Worksheet, TableRow]] = {}
     for copy in reversed(known.worksheets):
         sheet = moodle.Worksheet.of(copy)
         for row in sheet.rows:
@@ -90,24 +90,26 @@ def _read_worksheets(items: list[Collected], due: datetime | None, known: Store)
     notes = []
     if drafts:
         notes.append(
-            f"Drafts that were never submitted in Moodle, and will be graded: {listing(drafts)}. "
+            f"Drafts that were never submitted in Moodle, and will be graded: {list_ids(drafts)}. "
             f"To leave one out, move its folder out of submitted/."
         )
     if doubtful:
         notes.append(
-            f"Not known to be late, and so not penalised: {listing(doubtful)}. If lateness "
+            f"Not known to be late, and so not penalised: {list_ids(doubtful)}. If lateness "
             f"matters, {_IN_ENGLISH}."
         )
     if unlisted:
         notes.append(
             f"No worksheet says when {len(unlisted)} of these came in, nor whether they are "
-            f"drafts: {listing(unlisted)}. If that matters, download this assignment's worksheet "
+            f"drafts: {list_ids(unlisted)}. If that matters, download this assignment's worksheet "
             "now, run `hostwait roster` on it, and collect again."
         )
     return notes
 
 
-def _take_time(item: Collected, sheet: moodle.Worksheet, row: Row, due: datetime | None) -> str:
+def _take_time(
+    item: Collected, sheet: moodle.Worksheet, row: TableRow, due: datetime | None
+) -> str:
     """Returns why the worksheet leaves it open whether the work was late, if it does."""
     item.is_listed, item.submission.late = True, sheet.is_late(row)
     local = sheet.handed_in(row)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from hostwait.classroom import lms_store
 from hostwait.classroom.course import Course
-from hostwait.classroom.lms_store import Copy, Store
+from hostwait.classroom.lms_store import ImportedFile, LmsStore
 from hostwait.errors import UserError
 from hostwait.lms import canvas, moodle
-from hostwait.lms.roster.table import squash
+from hostwait.lms.roster.table import normalize_text
 from hostwait.writing import replacing
 
 _LABEL = re.compile(r"(?:\d|hw|homework|assignment|lesson|hostwait|lab|exercise|notebook|week)*")
@@ -32,11 +32,15 @@ def canvas_column(
     titles = {sheet.header.cells[at]: title for at, title in sheet.assignments().items()}
     if not wanted and earlier in titles:
         return earlier
-    name = squash(wanted or lesson)
-    found = [head for head, title in titles.items() if name in (squash(title), squash(head))]
+    name = normalize_text(wanted or lesson)
+    found = [
+        head
+        for head, title in titles.items()
+        if name in (normalize_text(title), normalize_text(head))
+    ]
     is_sure = bool(found or wanted)
     if not found and wanted:
-        found = [heading for heading in titles if name in squash(heading)]
+        found = [heading for heading in titles if name in normalize_text(heading)]
     elif not found:
         found = [heading for heading, title in titles.items() if mentions(title, lesson)]
     if len(found) > 1 or (wanted and not found):
@@ -56,7 +60,9 @@ def canvas_column(
 
 def _is_title(title: str, lesson: str) -> bool:
     """Whether it is the lesson's words with only a label, as "HW 3: Total loss" is."""
-    before, words, after = squash(title).partition(squash(lesson).lstrip("0123456789") or "\0")
+    before, words, after = normalize_text(title).partition(
+        normalize_text(lesson).lstrip("0123456789") or "\0"
+    )
     return bool(words and _LABEL.fullmatch(before) and not after)
 
 
@@ -94,15 +100,15 @@ def _columns_file(course: Course) -> Path:
     return course.root / lms_store.FOLDER / "columns.json"
 
 
-def worksheet(known: Store, lesson: str, lessons: list[str]) -> Copy | None:
+def worksheet(known: LmsStore, lesson: str, lessons: list[str]) -> ImportedFile | None:
     """Participant numbers tie a worksheet to a download. Failing those, its name does."""
 
-    def shares_numbers(copy: Copy, lesson: str) -> bool:
+    def shares_numbers(copy: ImportedFile, lesson: str) -> bool:
         collected = known.participants.get(lesson, {})
         same = [copy.students[n] == collected[n] for n in collected if n in copy.students]
         return 2 * sum(same) > len(same)
 
-    def is_free(copy: Copy) -> bool:
+    def is_free(copy: ImportedFile) -> bool:
         sheet = moodle.Worksheet.of(copy)
         claimed = any(shares_numbers(copy, name) or mentions(copy.name, name) for name in lessons)
         return not claimed and not any(row[sheet.grade] for row in sheet.rows)

@@ -11,14 +11,14 @@ from nbgrader.api import Student
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import results
 from hostwait.classroom.grading.results import Status
-from hostwait.classroom.spreadsheet import inert
-from hostwait.lms.roster.importer import listing
+from hostwait.classroom.spreadsheet import escape_formula
+from hostwait.lms.roster.importer import list_ids
 
 COLUMNS = (
     *("student", "lesson", "status", "score", "max_score", "late", "late_penalty"),
     *("needs_manual_grade", "first_name", "last_name", "email", "message"),
 )
-Grades = dict[str, list[results.Row]]
+Grades = dict[str, list[results.GradeRow]]
 
 
 @dataclass
@@ -38,7 +38,7 @@ def handed_in(course: Course, wanted: str | None) -> Grades:
     }
 
 
-def usual_maximum(rows: list[results.Row]) -> float:
+def usual_maximum(rows: list[results.GradeRow]) -> float:
     """What most of the class was graded out of. One student's exam key may have been edited."""
     return max(multimode(row.max_score for row in rows), default=0.0)
 
@@ -55,25 +55,25 @@ def to_csv(course: Course, wanted: str | None) -> Export:
         for row in rows:
             grid.append(
                 [
-                    *(inert(row.roster_id), inert(lesson), row.status),
+                    *(escape_formula(row.roster_id), escape_formula(lesson), row.status),
                     *map(_points, (row.final_score, row.max_score)),
                     "yes" if row.late else "",
                     _points(None if row.withheld else row.late_penalty or None),
                     "yes" if row.needs_manual_grade else "",
-                    *map(inert, [*details.get(row.roster_id, ["", "", ""]), row.message]),
+                    *map(escape_formula, [*details.get(row.roster_id, ["", "", ""]), row.message]),
                 ]
             )
         notes += [f"{lesson}: {note}" for note in withheld_notes(rows)]
     return Export(csv_text(grid, ","), notes)
 
 
-def withheld_notes(rows: list[results.Row]) -> list[str]:
+def withheld_notes(rows: list[results.GradeRow]) -> list[str]:
     """A line for each reason why work that was handed in has no score, with the students."""
     students = defaultdict(list)
     for row in rows:
         if row.withheld and row.status is not Status.MISSING:
             students[row.withheld.rstrip(".")].append(row.roster_id)
-    return [f"Not filled in ({why}): {listing(who)}." for why, who in students.items()]
+    return [f"Not filled in ({why}): {list_ids(who)}." for why, who in students.items()]
 
 
 def _points(points: float | None) -> str:

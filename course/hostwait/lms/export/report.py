@@ -14,7 +14,7 @@ from nbgrader.api import Student
 from hostwait.classroom import gitignore
 from hostwait.classroom.course import Course
 from hostwait.classroom.exams import short_answers
-from hostwait.classroom.grading.results import Row, Status, Verdict
+from hostwait.classroom.grading.results import GradeRow, Status, Verdict
 from hostwait.errors import UserError
 from hostwait.lms.export.csv_export import handed_in, usual_maximum
 from hostwait.render import templates
@@ -37,7 +37,7 @@ class Mistake:
 
 
 @dataclass
-class Exercise:
+class ExerciseSummary:
     name: str
     outcomes: Counter[str]
     """How many students' answers were `passed`, `partly`, `failed` and `blank`."""
@@ -49,7 +49,7 @@ class Exercise:
 
 
 @dataclass
-class Summary:
+class LessonSummary:
     lesson: str
     max_score: float
     enrolled: int
@@ -59,10 +59,10 @@ class Summary:
     """The final ones, as an export gives them."""
     late: int
     awaiting_marks: int
-    exercises: list[Exercise]
+    exercises: list[ExerciseSummary]
     mistakes: list[Mistake]
     missing: list[str]
-    need_a_look: list[Row]
+    need_a_look: list[GradeRow]
 
     @property
     def median(self) -> float:
@@ -73,7 +73,7 @@ class Summary:
         return sum(score >= self.max_score for score in self.scores)
 
     @property
-    def hardest(self) -> list[Exercise]:
+    def hardest(self) -> list[ExerciseSummary]:
         lowest = min((exercise.pass_rate for exercise in self.exercises), default=1)
         return [exercise for exercise in self.exercises if exercise.pass_rate == lowest < 1]
 
@@ -87,7 +87,7 @@ class Summary:
         return [*bars, (f"{self.max_score:g}", self.full_marks)]
 
 
-def summarise(course: Course, lesson: str, rows: list[Row]) -> Summary:
+def summarise(course: Course, lesson: str, rows: list[GradeRow]) -> LessonSummary:
     """Work that is stale or under review is in no figure. It is listed to be looked at."""
     counted = [row for row in rows if row.score is not None and row.status is not Status.REVIEW]
     verdicts: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
@@ -100,11 +100,11 @@ def summarise(course: Course, lesson: str, rows: list[Row]) -> Summary:
                 test = replace(test, mistake="gave a wrong short answer")
             verdicts[name][row.roster_id].append(test)
     exercises = [
-        Exercise(name, Counter(map(_outcome, tests.values())), _mistakes({name: tests}))
+        ExerciseSummary(name, Counter(map(_outcome, tests.values())), _mistakes({name: tests}))
         for name, tests in verdicts.items()
     ]
     maximum = usual_maximum(rows)
-    return Summary(
+    return LessonSummary(
         lesson,
         max_score=maximum,
         enrolled=len(rows),
@@ -123,7 +123,7 @@ def summarise(course: Course, lesson: str, rows: list[Row]) -> Summary:
     )
 
 
-def _as_marked(row: Row) -> Iterator[Verdict]:
+def _as_marked(row: GradeRow) -> Iterator[Verdict]:
     """A verdict for each cell that has a score, with the instructor's mark where there is one."""
     tests = {test.grade_id: test for test in row.record.tests} if row.record else {}
     for cell, score in row.scores.items() if row.record else ():
@@ -172,7 +172,7 @@ def _distinct_failures(tests: list[Verdict]) -> list[Verdict]:
     return list(first.values())
 
 
-def write(course: Course, wanted: str | None, path: Path) -> list[Summary]:
+def write(course: Course, wanted: str | None, path: Path) -> list[LessonSummary]:
     grades = handed_in(course, wanted)
     summaries = [summarise(course, lesson, rows) for lesson, rows in grades.items()]
     if not any(summary.graded for summary in summaries):

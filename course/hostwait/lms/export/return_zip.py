@@ -20,11 +20,11 @@ from hostwait.classroom.course import Course
 from hostwait.classroom.grading import result_writer
 from hostwait.classroom.grading.origin import Origin
 from hostwait.classroom.grading.results import Status
-from hostwait.classroom.lms_store import Store
+from hostwait.classroom.lms_store import LmsStore
 from hostwait.errors import UserError
 from hostwait.lms import canvas
 from hostwait.lms.export import column_matching
-from hostwait.lms.roster.importer import listing
+from hostwait.lms.roster.importer import list_ids
 from hostwait.notebooks.files import is_notebook
 from hostwait.writing import replacing
 
@@ -44,13 +44,15 @@ _NOTICE = (
 
 
 @dataclass
-class Packed:
+class PackResult:
     students: list[str]
     unreachable: list[str]
     """Those for whom the LMS would ignore any file."""
 
 
-def pack(course: Course, lesson: str, kind: str, files: Mapping[str, Path], path: Path) -> Packed:
+def pack(
+    course: Course, lesson: str, kind: str, files: Mapping[str, Path], path: Path
+) -> PackResult:
     """Write the zip that gives each student their file, under the assignment of `lesson`.
 
     Moodle needs only the assignment's worksheet, so it can carry files before anything is handed
@@ -59,7 +61,7 @@ def pack(course: Course, lesson: str, kind: str, files: Mapping[str, Path], path
     _check_replaceable(path)
     gitignore.ignore(course.root, path)
     numbers = _participants(course, lesson) if kind == "moodle" else {}
-    packed = Packed([], [])
+    packed = PackResult([], [])
     with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.comment = _SIGNATURE
         for student, file in files.items():
@@ -94,7 +96,7 @@ def write_feedback(course: Course, lesson: str, kind: str, path: Path) -> list[s
     left_out[_UNREACHABLE[kind]] = packed.unreachable
     return [
         f"{path} holds the feedback of {len(packed.students)}. {_HOW_TO_UPLOAD[kind]}",
-        *(f"  Left out ({why}): {listing(who)}." for why, who in left_out.items() if who),
+        *(f"  Left out ({why}): {list_ids(who)}." for why, who in left_out.items() if who),
     ]
 
 
@@ -111,7 +113,7 @@ def write_papers(
     packed = pack(course, exam, kind, papers, path)
     notes = [f"{path} holds the papers of {len(packed.students)}. {_HOW_TO_UPLOAD[kind]}"]
     if packed.unreachable:
-        notes.append(f"  Left out ({_UNREACHABLE[kind]}): {listing(packed.unreachable)}.")
+        notes.append(f"  Left out ({_UNREACHABLE[kind]}): {list_ids(packed.unreachable)}.")
     return notes
 
 
@@ -124,7 +126,7 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _participants(course: Course, lesson: str) -> dict[str, str]:
-    known = Store.read(course)
+    known = LmsStore.read(course)
     copy = column_matching.worksheet(known, lesson, sorted({lesson, *course.lessons()}))
     numbers = known.participants.get(lesson, {}) | (copy.students if copy else {})
     if not numbers:

@@ -9,8 +9,8 @@ from functools import partial
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import results
 from hostwait.classroom.grading.results import Status
-from hostwait.classroom.lms_store import Copy, Store
-from hostwait.classroom.spreadsheet import inert
+from hostwait.classroom.lms_store import ImportedFile, LmsStore
+from hostwait.classroom.spreadsheet import escape_formula
 from hostwait.errors import UserError, command
 from hostwait.lms import canvas, moodle
 from hostwait.lms.export import column_matching
@@ -22,15 +22,15 @@ from hostwait.lms.export.csv_export import (
     usual_maximum,
     withheld_notes,
 )
-from hostwait.lms.roster.importer import listing
+from hostwait.lms.roster.importer import list_ids
 from hostwait.lms.roster.sheet import table_of
-from hostwait.lms.roster.table import Row, number
+from hostwait.lms.roster.table import TableRow, number
 
 _EXCUSED = ("EX", "N/A")
 
 
 @dataclass
-class _Filled:
+class _FilledColumn:
     """One lesson's column: whose cells were filled, and whose differ from the imported file."""
 
     column: int
@@ -40,7 +40,7 @@ class _Filled:
 
 
 def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
-    copy = Store.read(course).canvas
+    copy = LmsStore.read(course).canvas
     sheet = copy and canvas.Gradebook.find(table_of(copy.grid, copy.separator))
     if not copy or not sheet:
         raise UserError(
@@ -92,13 +92,13 @@ def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
     return _as_export(copy, grid, notes, list(grades))
 
 
-def _for_one_file(filled: dict[str, _Filled]) -> tuple[list[_Filled], list[str]]:
+def _for_one_file(filled: dict[str, _FilledColumn]) -> tuple[list[_FilledColumn], list[str]]:
     """The columns to upload, which all have the same students, and the lessons that need none.
 
     Canvas takes an empty cell as an order to remove the grade. No cell means "leave it as it is".
     """
 
-    def have_same_students(columns: dict[str, _Filled]) -> bool:
+    def have_same_students(columns: dict[str, _FilledColumn]) -> bool:
         return len({frozenset(each.students) for each in columns.values()}) <= 1
 
     columns = {lesson: each for lesson, each in filled.items() if each.students}
@@ -119,7 +119,7 @@ def _for_one_file(filled: dict[str, _Filled]) -> tuple[list[_Filled], list[str]]
 
 
 def to_moodle(course: Course, wanted: str | None) -> Export:
-    store = Store.read(course)
+    store = LmsStore.read(course)
     if not store.worksheets:
         raise UserError(
             "No Moodle worksheet has been imported. Download the assignment's grading worksheet, "
@@ -159,10 +159,10 @@ def to_moodle(course: Course, wanted: str | None) -> Export:
     return _as_export(copy, grid, notes, [lesson])
 
 
-def _moodle_warnings(sheet: moodle.Worksheet, changed: dict[str, Row]) -> list[str]:
+def _moodle_warnings(sheet: moodle.Worksheet, changed: dict[str, TableRow]) -> list[str]:
     """What the instructor should know of the rows whose grade the upload would change."""
     locked = sheet.column({"gradecanbechanged"})
-    warnings: dict[str, Callable[[Row], object]] = {
+    warnings: dict[str, Callable[[TableRow], object]] = {
         "Filled in, though Moodle has it as a draft": sheet.draft_status,
         "Locked in Moodle, which will skip it": lambda row: row[locked] == "No",
         # Moodle reads the time of the last grade with PHP's strtotime, which knows only English.
@@ -174,7 +174,7 @@ def _moodle_warnings(sheet: moodle.Worksheet, changed: dict[str, Row]) -> list[s
     found = {
         why: [who for who, row in changed.items() if fits(row)] for why, fits in warnings.items()
     }
-    return [f"  {why}: {listing(students)}." for why, students in found.items() if students]
+    return [f"  {why}: {list_ids(students)}." for why, students in found.items() if students]
 
 
 def _graded(course: Course, wanted: str | None) -> Grades:
@@ -185,7 +185,7 @@ def _graded(course: Course, wanted: str | None) -> Grades:
 
 
 def _holds_others(
-    sheet: canvas.Gradebook, lines: dict[str, Row], rows: list[results.Row], heading: str
+    sheet: canvas.Gradebook, lines: dict[str, TableRow], rows: list[results.GradeRow], heading: str
 ) -> bool:
     """Whether a column has any grade but the one that we would write there."""
     at = sheet.header.cells.index(heading)
@@ -197,17 +197,21 @@ def _holds_others(
     )
 
 
-def _scaled(row: results.Row, maximum: float | None) -> float:
+def _scaled(row: results.GradeRow, maximum: float | None) -> float:
     """The score out of the LMS's maximum. In an exam, each student's key has its own total."""
     assert row.score is not None, "only work with a score is scaled"
     return round(row.score * (maximum / row.max_score if maximum and row.max_score else 1), 2)
 
 
 def _fill(
-    lines: dict[str, Row], at: int, rows: list[results.Row], maximum: float | None, comma: bool
-) -> _Filled:
+    lines: dict[str, TableRow],
+    at: int,
+    rows: list[results.GradeRow],
+    maximum: float | None,
+    comma: bool,
+) -> _FilledColumn:
     """Put each final score in its cell of `lines`."""
-    filled, groups, changes = _Filled(at), defaultdict(list), []
+    filled, groups, changes = _FilledColumn(at), defaultdict(list), []
     for row in rows:
         student, line = row.roster_id, lines.get(row.roster_id)
         if row.status is Status.MISSING:
@@ -229,19 +233,21 @@ def _fill(
     scaled = f", scaled from {ours:g} points to {maximum:g}" if maximum and maximum != ours else ""
     filled.notes = [
         f"  Filled in {len(filled.students)} of {len(lines)}{scaled}.",
-        *(f"  {why}: {listing(students)}." for why, students in groups.items()),
+        *(f"  {why}: {list_ids(students)}." for why, students in groups.items()),
         *(f"  {note}" for note in withheld_notes(rows)),
         *(f"  Changed: {change}." for change in changes),
     ]
     return filled
 
 
-def _as_export(copy: Copy, grid: list[list[str]], notes: list[str], lessons: list[str]) -> Export:
+def _as_export(
+    copy: ImportedFile, grid: list[list[str]], notes: list[str], lessons: list[str]
+) -> Export:
     notes.append(
         "The file holds only these grades, so uploading it changes no other. The maximum and who "
         f"is excused are as in {copy.name}, imported on {copy.imported}."
     )
-    safe = [list(map(inert, row)) for row in grid]
+    safe = [list(map(escape_formula, row)) for row in grid]
     return Export(csv_text(safe, copy.separator), notes, lessons)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import autograde, results
-from hostwait.classroom.grading.results import Row, Status, Verdict
+from hostwait.classroom.grading.results import GradeRow, Status, Verdict
 from hostwait.classroom.reference import as_handed_out
 from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson, Role
@@ -51,7 +51,9 @@ def main(root: Path) -> None:
         course = Course(shutil.copytree(settings / "course", Path(scratch, "course")))
         [lesson] = course.lessons()
         _hand_in(root / "submission", course.submitted(_STUDENT, lesson))
-        [graded] = autograde.grade(course, [lesson], autograde.Options(1, sandbox=not no_sandbox))
+        [graded] = autograde.grade(
+            course, [lesson], autograde.GradingOptions(1, sandbox=not no_sandbox)
+        )
         [row] = graded.rows
         if row.status is Status.UNGRADED:
             sys.exit(f"The submission was not graded. {row.message}")
@@ -70,12 +72,14 @@ def main(root: Path) -> None:
     (root / "results" / "results.json").write_text(json.dumps(report, indent=1), encoding="utf-8")
 
 
-def _has_score(row: Row) -> bool:
+def _has_score(row: GradeRow) -> bool:
     """Written answers are marked in Gradescope itself, so they do not hold the score back."""
     return row.score is not None and row.status is not Status.REVIEW
 
 
-def _visible_parts(assignment: Assignment, row: Row, sandboxed: bool) -> dict[str, Verdict | None]:
+def _visible_parts(
+    assignment: Assignment, row: GradeRow, sandboxed: bool
+) -> dict[str, Verdict | None]:
     """For each test with a hidden part, the result of its visible part, or None if it has none.
 
     They come from a run of the lesson as it was released, so they say nothing of a hidden test.
@@ -104,7 +108,9 @@ def _hand_in(submission: Path, folder: Path) -> None:
     files.copy(work, folder)
 
 
-def as_results(row: Row, visible_parts: Mapping[str, Verdict | None], when: str) -> dict[str, Any]:
+def as_results(
+    row: GradeRow, visible_parts: Mapping[str, Verdict | None], when: str
+) -> dict[str, Any]:
     """Gradescope's results.json. The tests in `visible_parts` get the visibility `when`."""
     repairs = row.record.repairs if row.record else []
     said = [row.message]

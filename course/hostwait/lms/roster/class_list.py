@@ -5,12 +5,12 @@ import re
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person, split_name
 from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet
-from hostwait.lms.roster.table import Row, Table, squash
+from hostwait.lms.roster.table import Table, TableRow, normalize_text
 
 
 def _headings(spellings: str) -> frozenset[str]:
     """Each heading as it stands and after "student": "Student e-mail" as well as "E-mail"."""
-    words = [squash(word) for word in spellings.split(",")]
+    words = [normalize_text(word) for word in spellings.split(",")]
     return frozenset(words + [f"student{word}" for word in words])
 
 
@@ -106,7 +106,7 @@ class ClassList(Sheet):
                     )
         return found[0] if found else None
 
-    def _is_total(self, row: Row, filled: list[str], key: int) -> bool:
+    def _is_total(self, row: TableRow, filled: list[str], key: int) -> bool:
         """A label and figures. Sum, Mean and Count are also surnames and user names."""
         label, *rest = filled
         if not _TOTAL.fullmatch(label) or not all(map(_FIGURE.fullmatch, rest)):
@@ -118,7 +118,7 @@ class ClassList(Sheet):
             row[key].isdecimal() and len(row[key]) in (others or range(3, 99))
         )
 
-    def _is_remark(self, row: Row, key: int) -> bool:
+    def _is_remark(self, row: TableRow, key: int) -> bool:
         """A total, a comment or a line of prose, as registrars' programs add."""
         filled = [text for text in map(row.__getitem__, range(len(row.cells))) if text]
         if self._is_total(row, filled, key) or filled[0].startswith("# "):
@@ -131,11 +131,11 @@ def _plain(written: str, heading: str) -> str:
     """A heading without its remark: "Email (university)" is "email", "Student #" a number."""
     if heading == "student" and "#" in written:
         return "studentnumber"
-    return squash(re.sub(r"[(\[].*[)\]]", "", written)) or heading
+    return normalize_text(re.sub(r"[(\[].*[)\]]", "", written)) or heading
 
 
-def _score(row: Row) -> int:
-    headings = {_plain(cell, squash(cell)) for cell in row.cells}
+def _score(row: TableRow) -> int:
+    headings = {_plain(cell, normalize_text(cell)) for cell in row.cells}
     return sum(bool(headings & role) for role in _ROLES) if headings & _IDS else 0
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hostwait.classroom import gitignore
 from hostwait.classroom.course import Course
-from hostwait.classroom.lms_store import Copy, Store
+from hostwait.classroom.lms_store import ImportedFile, LmsStore
 from hostwait.errors import UserError
 from hostwait.lms.roster import formats
 from hostwait.lms.roster.people import Person, spellings
@@ -28,7 +28,7 @@ class Imported:
 def import_roster(course: Course, path: Path, encoding: str | None = None) -> Imported:
     gitignore.ignore(course.root, path)
     with course.lock(), course.gradebook() as gradebook:
-        store = Store.read(course)
+        store = LmsStore.read(course)
         students = Students(course, gradebook, store)
         before = {student: known.name for student, known in students.known.items()}
         try:
@@ -42,7 +42,7 @@ def import_roster(course: Course, path: Path, encoding: str | None = None) -> Im
             raise UserError(f"Nothing was imported from {path}. {error}") from None
         notes = [*sheet.notes, *_changes(people, ids, matches, before)]
         if absent := sorted(set(students.rows).difference(ids)):
-            notes.append(f"Not in this file, and kept in the course: {listing(absent)}.")
+            notes.append(f"Not in this file, and kept in the course: {list_ids(absent)}.")
         _remember(store, sheet, path.name, people, ids)
         columns = ("id", "first_name", "last_name", "email", "lms_user_id")
         shown = [{key: getattr(students.rows[student], key) for key in columns} for student in ids]
@@ -51,7 +51,7 @@ def import_roster(course: Course, path: Path, encoding: str | None = None) -> Im
     return Imported(sheet.title, shown, len(set(ids).difference(before)), notes)
 
 
-def listing(names: list[str]) -> str:
+def list_ids(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
     return ", ".join(names[:_MAX_LISTED]) + more
 
@@ -74,13 +74,15 @@ def _changes(
         for person, student in zip(people, ids, strict=True)
         if person.ids and student in before and person.ids[0].casefold() != student.casefold()
     ]:
-        notes.append(f"These keep the id that the course has for them: {listing(aliased)}.")
+        notes.append(f"These keep the id that the course has for them: {list_ids(aliased)}.")
     if named := [ids[position] for position in sorted(matches.by_name)]:
-        notes.append(f"Recognised by name alone: {listing(named)}.")
+        notes.append(f"Recognised by name alone: {list_ids(named)}.")
     return notes
 
 
-def _remember(store: Store, sheet: Sheet, name: str, people: list[Person], ids: list[str]) -> None:
+def _remember(
+    store: LmsStore, sheet: Sheet, name: str, people: list[Person], ids: list[str]
+) -> None:
     numbers = {}
     for person, student in zip(people, ids, strict=True):
         store.sources[student] = sorted({*store.sources.get(student, ()), sheet.kind})
@@ -89,14 +91,14 @@ def _remember(store: Store, sheet: Sheet, name: str, people: list[Person], ids: 
         numbers[person.lms_id] = student
     # Canvas reads commas and semicolons. Moodle reads commas unless it is told otherwise.
     separator = ";" if sheet.kind == "canvas" and sheet.table.separator == ";" else ","
-    copy = Copy(name, f"{datetime.now():%Y-%m-%d %H:%M}", separator, sheet.grid(), numbers)
+    copy = ImportedFile(name, f"{datetime.now():%Y-%m-%d %H:%M}", separator, sheet.grid(), numbers)
     if sheet.kind == "canvas":
         store.canvas = copy
     elif sheet.kind == "moodle":
         store.worksheets = [copy, *(old for old in store.worksheets if not _is_same(old, copy))]
 
 
-def _is_same(old: Copy, new: Copy) -> bool:
+def _is_same(old: ImportedFile, new: ImportedFile) -> bool:
     """Whether two worksheets are of one assignment: they give the same students one number."""
     shared = old.students.keys() & new.students.keys()
     return bool(shared) and all(old.students[key] == new.students[key] for key in shared)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from hostwait.lms.roster.table import squash
+from hostwait.lms.roster.table import normalize_text
 
 _MAX_ID = 128  # The width of the gradebook's column.
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -36,12 +36,16 @@ def split_name(full: str) -> tuple[str, str]:
 
 def spellings(name: str) -> set[str]:
     """What a name may become in an LMS, which reorders it and drops spaces and punctuation."""
-    words = [squash(word) for word in re.split(r"[\s,]+", name)]
+    words = [normalize_text(word) for word in re.split(r"[\s,]+", name)]
     return {"".join(words[start:] + words[:start]) for start in range(len(words))} - {""}
 
 
 def could_be_one_name(one: str, other: str) -> bool:
-    return not squash(one) or not squash(other) or bool(spellings(one) & spellings(other))
+    return (
+        not normalize_text(one)
+        or not normalize_text(other)
+        or bool(spellings(one) & spellings(other))
+    )
 
 
 def is_part_of_name(one: str, other: str) -> bool:
@@ -51,12 +55,14 @@ def is_part_of_name(one: str, other: str) -> bool:
         initials = [word[0] for word in long]
         return any(word in long for word in short) and set(short) <= {*long, *initials}
 
-    ours, theirs = (list(filter(None, map(squash, re.split(r"[\s,-]+", n)))) for n in (one, other))
+    ours, theirs = (
+        list(filter(None, map(normalize_text, re.split(r"[\s,-]+", n)))) for n in (one, other)
+    )
     return within(ours, theirs) or within(theirs, ours)
 
 
 def id_from_name(name: str) -> str:
-    return "-".join(filter(None, map(squash, name.split())))[:60]
+    return "-".join(filter(None, map(normalize_text, name.split())))[:60]
 
 
 def id_fault(student: str) -> str | None:

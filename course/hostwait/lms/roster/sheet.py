@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person
-from hostwait.lms.roster.table import Row, Table
+from hostwait.lms.roster.table import Table, TableRow
 
 HEADER_WITHIN = 50
 """How many rows are searched for the header."""
@@ -52,4 +52,4 @@ class Sheet(ABC):
 
 def table_of(grid: list[list[str]], separator: str = ",") -> Table:
     """The reverse of `Sheet.grid`."""
-    return Table([Row(count, list(cells)) for count, cells in enumerate(grid, 1)], separator)
+    return Table([TableRow(count, list(cells)) for count, cells in enumerate(grid, 1)], separator)

@@ -8,7 +8,7 @@ from nbgrader.api import Gradebook, Student
 
 from hostwait.classroom.course import Course
 from hostwait.classroom.identity import roster_ids
-from hostwait.classroom.lms_store import Store
+from hostwait.classroom.lms_store import LmsStore
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import (
     Person,
@@ -34,7 +34,7 @@ class Matches:
 class Students:
     """Everyone in the gradebook or in submitted/."""
 
-    def __init__(self, course: Course, gradebook: Gradebook, store: Store) -> None:
+    def __init__(self, course: Course, gradebook: Gradebook, store: LmsStore) -> None:
         self.gradebook, self.store = gradebook, store
         self.rows = {row.id: row for row in gradebook.db.query(Student)}
         self.known = {student: Person(ids=[student]) for student in sorted(course.submitters())}

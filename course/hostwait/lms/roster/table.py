@@ -24,7 +24,7 @@ _SAVE_AS = "Save it as CSV or xlsx."
 
 
 @dataclass
-class Row:
+class TableRow:
     number: int
     """As a spreadsheet counts, from 1."""
     cells: list[str]
@@ -39,14 +39,14 @@ class Row:
 
     @property
     def headings(self) -> list[str]:
-        return [squash(cell) for cell in self.cells]
+        return [normalize_text(cell) for cell in self.cells]
 
 
 @dataclass
 class Table:
     """One way to read a file: one sheet of a workbook, or text cut at one separator."""
 
-    rows: list[Row]
+    rows: list[TableRow]
     """Without the empty ones."""
     separator: str = ","
     sheet: str | None = None
@@ -55,7 +55,7 @@ class Table:
     """Why the rows cannot be trusted, should this reading be the right one."""
 
 
-def squash(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Only the letters and digits, without case or accents: "Prénom(s)" is "prenoms"."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
@@ -106,7 +106,7 @@ def _split(text: str, separator: str, guessed_encoding: str | None) -> Table:
                 list(csv.reader(record, reader.dialect, strict=True))
             start, count = reader.line_num, count + 1
             if "".join(cells).strip():
-                table.rows.append(Row(count, cells))
+                table.rows.append(TableRow(count, cells))
     except csv.Error:
         table.damage = f'Row {count + 1} opens a quotation mark (") and does not close it.'
     return table
@@ -147,7 +147,7 @@ def _sheet(values: Any, formulas: Any) -> Table:
     for count, (row, written) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
         cells = list(map(_cell_text, row[:_MAX_COLUMNS], written))
         if "".join(cells).strip():
-            table.rows.append(Row(count, cells))
+            table.rows.append(TableRow(count, cells))
         if len(table.rows) > MAX_ROWS:
             raise UserError(f"It has over {MAX_ROWS:,} rows. Split it.")
     return table

@@ -7,15 +7,15 @@ from typing import Any
 from hostwait.notebooks import outputs
 from hostwait.notebooks.lesson import Cell, Exercise, Role
 from hostwait.notebooks.outputs import Output
-from hostwait.notebooks.rebuilt import Piece
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.rebuilt import RebuiltCell
+from hostwait.notebooks.review_reasons import ReviewReason
 from hostwait.runner.diagnosis import FULL_DISK, Failure
 from hostwait.runner.grader import lost_points
 from hostwait.runner.grader.launcher import Worker
 from hostwait.runner.grader.plan import plan
 from hostwait.runner.grader.replies import Reply
-from hostwait.runner.grader.tamper_check import Control, only_defines
-from hostwait.runner.limits import Limits, Stopped, out_of_memory, shortage
+from hostwait.runner.grader.tamper_check import TamperCheck, only_defines
+from hostwait.runner.limits import Limits, WorkerStopped, out_of_memory, shortage
 from hostwait.runner.outcome import Status, Verdict
 
 # The cells that a learner added may take this many times one cell's limit between them.
@@ -26,23 +26,27 @@ class Execution:
     """After `run`, every test has a verdict, and `problems` holds what a person should see."""
 
     def __init__(
-        self, control: Control, pieces: list[Piece], limits: Limits, start: Callable[[], Worker]
+        self,
+        control: TamperCheck,
+        pieces: list[RebuiltCell],
+        limits: Limits,
+        start: Callable[[], Worker],
     ) -> None:
         self.control, self.lesson, self.limits, self.start = control, control.lesson, limits, start
         self.plan = plan(self.lesson, pieces)
         self.verdicts: dict[Cell, Verdict] = {}
-        self.outputs: dict[Piece, list[Output]] = {}
+        self.outputs: dict[RebuiltCell, list[Output]] = {}
         self.problems: list[tuple[Status, str]] = []
         self.repairs: list[str] = []
-        self.amiss: list[Amiss] = []
+        self.review_reasons: list[ReviewReason] = []
         self.shortage = ""  # What the grader's own machine lacked when something failed.
         self._is_blunted = False
         # Exercises that won points since the last drill. One drill serves a row of them, until
         # something goes wrong and it matters which is to blame.
         self._undrilled: list[Exercise] = []
         self._drills_each = False
-        self._left_out: set[Piece] = set()
-        self._own_seconds: dict[Piece, float] = {}
+        self._left_out: set[RebuiltCell] = set()
+        self._own_seconds: dict[RebuiltCell, float] = {}
         self._room = outputs.MAX_NOTEBOOK_CHARACTERS
 
     def run(self) -> None:
@@ -53,7 +57,7 @@ class Execution:
         if (status, message) not in self.problems:
             self.problems.append((status, message))
 
-    def _exercise(self, piece: Piece) -> Exercise | None:
+    def _exercise(self, piece: RebuiltCell) -> Exercise | None:
         return self.lesson.exercise_of.get(piece.cell) if piece.cell else None
 
     def _is_settled(self, exercise: Exercise) -> bool:
@@ -62,11 +66,11 @@ class Execution:
     def _unsettled(self) -> list[Exercise]:
         return [each for each in self.lesson.exercises if not self._is_settled(each)]
 
-    def _needs(self, exercise: Exercise) -> set[Piece]:
+    def _needs(self, exercise: Exercise) -> set[RebuiltCell]:
         needs = self.plan.needs.items()
         return set().union(*(its for test, its in needs if test.cell in exercise.tests))
 
-    def _remaining(self) -> list[Piece]:
+    def _remaining(self) -> list[RebuiltCell]:
         """The steps for a new process: all but the finished exercises and what stopped the last."""
         needed = set().union(*map(self._needs, self._unsettled()))
         steps = []
@@ -95,7 +99,7 @@ class Execution:
                         continue
                     tested.add(exercise := self.lesson.exercise_of[piece.cell])
                     self._test(worker, piece, piece.cell)
-                except Stopped as stop:
+                except WorkerStopped as stop:
                     self._note_shortage(worker, stop)
                     self._reopen()
                     if stop.status is Status.CRASHED and suspects:
@@ -112,7 +116,12 @@ class Execution:
         return True
 
     def _prove(
-        self, worker: Worker, exercise: Exercise, won: list[Cell], rest: list[Piece], retry: bool
+        self,
+        worker: Worker,
+        exercise: Exercise,
+        won: list[Cell],
+        rest: list[RebuiltCell],
+        retry: bool,
     ) -> bool:
         """Whether the points stand. This precedes any cell that could put the checker back."""
         self._undrilled += [exercise] if won else []
@@ -145,13 +154,13 @@ class Execution:
                 self.outputs[step] = []
                 self._judge(step, failure)
 
-    def _blame(self, piece: Piece, stop: Stopped) -> None:
+    def _blame(self, piece: RebuiltCell, stop: WorkerStopped) -> None:
         self._left_out.add(piece)
         exercise = self._exercise(piece)
         if exercise is None:
             message = f"{lost_points.title(piece)} {stop.what}, and was left out."
             self.outputs[piece] = [outputs.error(stop.status.title(), message)]
-            self._note_amiss(piece, f"{lost_points.title(piece)} did not finish.")
+            self._note_review_reason(piece, f"{lost_points.title(piece)} did not finish.")
             if piece.cell is None:
                 self._own_seconds[piece] = self.limits.seconds
         else:
@@ -159,18 +168,22 @@ class Execution:
             mistake = "ran out of time" if stop.status is Status.TIMEOUT else "crashed"
             self._fail(exercise, Failure(stop.status.title(), stop.status, mistake, message))
             if piece.cell is exercise.answer:
-                self._note_amiss(piece, f"{lost_points.title(piece)} did not finish.")
+                self._note_review_reason(piece, f"{lost_points.title(piece)} did not finish.")
         self._note(stop.status, message)
 
-    def _note_amiss(self, piece: Piece, cause: str, spares_its_own: bool = False) -> None:
+    def _note_review_reason(
+        self, piece: RebuiltCell, cause: str, spares_its_own: bool = False
+    ) -> None:
         """A cell can have cost points only to the tests that are still to come."""
         touched, own = self._unsettled(), self._exercise(piece)
         if own:
             touched = [each for each in touched if piece in self._needs(each) or each is own]
         spared = own if spares_its_own else None
-        self.amiss.append(Amiss(cause, frozenset(e.name for e in touched if e is not spared)))
+        self.review_reasons.append(
+            ReviewReason(cause, frozenset(e.name for e in touched if e is not spared))
+        )
 
-    def _note_shortage(self, worker: Worker, stop: Stopped | None = None) -> None:
+    def _note_shortage(self, worker: Worker, stop: WorkerStopped | None = None) -> None:
         found = shortage(worker.folder, worker.is_cramped, stop)
         self.shortage = self.shortage or found
 
@@ -185,7 +198,7 @@ class Execution:
             self._note_shortage(worker)
         return reply
 
-    def _cell(self, worker: Worker, piece: Piece) -> None:
+    def _cell(self, worker: Worker, piece: RebuiltCell) -> None:
         if piece.cell is None and self._is_over_budget(piece):
             return
         kind = "lesson" if piece.is_lessons else "learner"
@@ -201,23 +214,25 @@ class Execution:
             self._note(Status.REVIEW, f"The lesson's cell {cell.id} failed: {reply.failure.gist}")
         if cell in self.control.failing and not reply.failure.lack:
             return  # It is meant to.
-        for line, failure, is_own in lost_points.stumbles(self.lesson, piece, reply.failures):
+        for line, failure, is_own in lost_points.unrelated_failures(
+            self.lesson, piece, reply.failures
+        ):
             where = f"{lost_points.title(piece)} failed{f' on line {line}' if line else ''}"
-            self._note_amiss(piece, f"{where}: {failure.gist}", spares_its_own=is_own)
+            self._note_review_reason(piece, f"{where}: {failure.gist}", spares_its_own=is_own)
             repair = f"{where}. The lines after it were run all the same."
             if lost_points.defines_more(piece, line) and not is_own and repair not in self.repairs:
                 self.repairs.append(repair)
 
-    def _is_over_budget(self, piece: Piece) -> bool:
+    def _is_over_budget(self, piece: RebuiltCell) -> bool:
         budget = _OWN_CELLS_SHARE * self.limits.seconds
         if piece in self._own_seconds or sum(self._own_seconds.values()) < budget:
             return False
         message = "The added cells took too long or stopped too often. The rest were left out."
         self._note(Status.TIMEOUT, message)
-        self._note_amiss(piece, "Some added cells were not run.")
+        self._note_review_reason(piece, "Some added cells were not run.")
         return True
 
-    def _test(self, worker: Worker, piece: Piece, cell: Cell) -> None:
+    def _test(self, worker: Worker, piece: RebuiltCell, cell: Cell) -> None:
         # The hidden part is sent only when its turn comes, and what it prints is never sent back.
         exercise = self.lesson.exercise_of[cell]
         step = {"cell": cell.id, "answers": sorted(exercise.defines)}
@@ -233,10 +248,12 @@ class Execution:
             if not reply.failure:
                 shown.append(outputs.stream("Passed: the hidden tests.\n"))
         if reply.failure and reply.failure.lack:
-            self.amiss.append(Amiss(reply.failure.lack, frozenset([exercise.name])))
+            self.review_reasons.append(ReviewReason(reply.failure.lack, frozenset([exercise.name])))
         self._judge(piece, reply.failure, reply.value)
 
-    def _judge(self, piece: Piece, failure: Failure | None, value: float | None = None) -> None:
+    def _judge(
+        self, piece: RebuiltCell, failure: Failure | None, value: float | None = None
+    ) -> None:
         cell = piece.cell
         assert cell is not None
         earned, why = cell.points, ("", "", "", "")

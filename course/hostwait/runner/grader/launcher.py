@@ -24,10 +24,10 @@ from hostwait.runner.limits import (
     OUT_OF_MEMORY,
     POLL_SECONDS,
     Limits,
-    Stopped,
-    Watch,
-    family,
+    LimitWatcher,
+    WorkerStopped,
     out_of_memory,
+    process_tree,
 )
 from hostwait.runner.outcome import Status
 from hostwait.runner.sandbox import signals
@@ -55,7 +55,7 @@ class Worker:
         self.pid, self._requests, self._end = pid, requests, end
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._exit_code: int | None = None
-        self.watch: Watch | None = None
+        self.watch: LimitWatcher | None = None
         self.folder: Path | None = None
         self.is_cramped = False  # The machine gives it less memory than the limits do.
         # Threads, because Windows cannot wait on a pipe with a timeout.
@@ -93,12 +93,12 @@ class Worker:
         if not line:
             if self.close() == OUT_OF_MEMORY and self.watch:
                 raise out_of_memory(self.watch.limits)
-            raise Stopped(Status.CRASHED, _ending(self.close()), killed=self.close() == -9)
+            raise WorkerStopped(Status.CRASHED, _ending(self.close()), killed=self.close() == -9)
         # Only a reply that repeats the token proves that the step ran to its end.
         if line.endswith(f'"token": "{token}"}}\n'.encode()):
             with suppress(ValueError, RecursionError):
                 return json.loads(line)
-        raise Stopped(Status.CRASHED, "interfered with the grader")
+        raise WorkerStopped(Status.CRASHED, "interfered with the grader")
 
     def close(self) -> int:
         if self._exit_code is None:
@@ -182,8 +182,8 @@ class Launcher:
             worker.is_cramped = bool(said.get("cramped"))
             if refusal := said.get("refused"):
                 raise UserError(f"The sandbox could not be set up: {refusal}.")
-            worker.watch = Watch(worker.pid, folder, limits)
-        except Stopped:
+            worker.watch = LimitWatcher(worker.pid, folder, limits)
+        except WorkerStopped:
             raise self._broken() from None
         except BaseException:
             worker.close()
@@ -222,7 +222,7 @@ class Launcher:
 
     def _kill(self, process: subprocess.Popen[bytes]) -> int:
         if sys.platform == "win32":
-            for member in family(process.pid):
+            for member in process_tree(process.pid):
                 with suppress(psutil.Error):
                     member.kill()
         else:

@@ -3,30 +3,30 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from hostwait.notebooks.lesson import Lesson, Role
-from hostwait.notebooks.names import first_line, names, reaching, statement_at, statements
+from hostwait.notebooks.names import dependent_lines, first_line, names, statement_at, statements
 from hostwait.notebooks.outputs import plain
-from hostwait.notebooks.rebuilt import Piece
-from hostwait.notebooks.review_reasons import Amiss
+from hostwait.notebooks.rebuilt import RebuiltCell
+from hostwait.notebooks.review_reasons import ReviewReason
 from hostwait.runner.diagnosis import Failure
 from hostwait.runner.outcome import Verdict
 
 
-def title(piece: Piece) -> str:
+def title(piece: RebuiltCell) -> str:
     if piece.cell:
         return f"The cell {piece.cell.id}"
     first = plain(piece.source.strip().partition("\n")[0][:50])
     return f"The cell that begins `{first}`"
 
 
-def stumbles(
-    lesson: Lesson, piece: Piece, failures: Mapping[int, Failure]
+def unrelated_failures(
+    lesson: Lesson, piece: RebuiltCell, failures: Mapping[int, Failure]
 ) -> Iterator[tuple[int, Failure, bool]]:
     """A cell's failures, less those that only show an answer to be wrong.
 
     Each comes with its line, and with whether the cell's own exercise has only itself to blame.
     """
     answers = {name for exercise in lesson.exercises for name in exercise.defines}
-    trials, _ = reaching(piece.source, answers)
+    trials, _ = dependent_lines(piece.source, answers)
     is_answer = piece.cell is not None and piece.cell.role is Role.ANSWER
     for line, failure in failures.items():
         if failure.lack:
@@ -40,20 +40,20 @@ def stumbles(
             yield line, failure, is_answer and bool(needed)
 
 
-def defines_more(piece: Piece, line: int) -> bool:
+def defines_more(piece: RebuiltCell, line: int) -> bool:
     """Whether going on after a failure on this line gave the notebook any name."""
     later = (each for each in statements(piece.source) or [] if first_line(each) > line > 0)
     return any(names(statement_at(piece.source, each.lineno)).binds for each in later)
 
 
-def doubts(tests: Sequence[Verdict], amiss: Sequence[Amiss]) -> list[str]:
+def doubts(tests: Sequence[Verdict], review_reasons: Sequence[ReviewReason]) -> list[str]:
     """A sentence for each thing that was amiss and may have cost points."""
     lost: dict[str, bool] = {}  # For each exercise that lost any, whether it is blank.
     for test in tests:
         if test.earned < test.points:
             lost[test.exercise] = lost.get(test.exercise, True) and test.reason == "not-attempted"
     causes: dict[str, list[str]] = {}
-    for each in amiss:
+    for each in review_reasons:
         if touched := [name for name, is_blank in lost.items() if each.touches(name, is_blank)]:
             causes.setdefault(", ".join(touched), []).append(each.cause)
     return [

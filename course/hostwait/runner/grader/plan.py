@@ -12,21 +12,23 @@ from dataclasses import dataclass
 
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import names
-from hostwait.notebooks.rebuilt import Piece, Run
+from hostwait.notebooks.rebuilt import RebuiltCell, RunPolicy
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: list[Piece]
-    needs: dict[Piece, set[Piece]]  # For each test, the cells that it reaches through names.
+    steps: list[RebuiltCell]
+    needs: dict[
+        RebuiltCell, set[RebuiltCell]
+    ]  # For each test, the cells that it reaches through names.
 
 
-def plan(lesson: Lesson, pieces: list[Piece]) -> Plan:
-    return _Planner(lesson, [piece for piece in pieces if piece.run is not Run.NEVER]).plan()
+def plan(lesson: Lesson, pieces: list[RebuiltCell]) -> Plan:
+    return _Planner(lesson, [piece for piece in pieces if piece.run is not RunPolicy.NEVER]).plan()
 
 
 class _Planner:
-    def __init__(self, lesson: Lesson, pieces: list[Piece]) -> None:
+    def __init__(self, lesson: Lesson, pieces: list[RebuiltCell]) -> None:
         self.pieces = pieces
         self.names = [names(piece.source) for piece in pieces]
         self.answers = frozenset().union(*(exercise.defines for exercise in lesson.exercises))
@@ -37,9 +39,9 @@ class _Planner:
             test = piece.cell if self._role(at) is Role.TEST else None
             for name in names(test.released).imports if test else found.binds:
                 self.binders[name].append(at)
-            for name in found.uses_now if piece.run is Run.IF_NEEDED else ():
+            for name in found.uses_now if piece.run is RunPolicy.IF_NEEDED else ():
                 self.users[name].append(at)
-        self.wanted = {at for at, piece in enumerate(pieces) if piece.run is Run.ALWAYS}
+        self.wanted = {at for at, piece in enumerate(pieces) if piece.run is RunPolicy.ALWAYS}
         self.early: dict[int, list[int]] = defaultdict(list)
 
     def _role(self, at: int) -> Role | None:
@@ -92,7 +94,7 @@ class _Planner:
         if not above:
             return []
         nearest = above[-1]
-        if self.pieces[nearest].run is Run.ALWAYS or name in self.names[nearest].imports:
+        if self.pieces[nearest].run is RunPolicy.ALWAYS or name in self.names[nearest].imports:
             return [nearest]
         return [nearest, *(at for at in self.users[name] if nearest < at < user)]
 

@@ -6,7 +6,7 @@ from typing import Any
 from hostwait.notebooks import outputs
 from hostwait.notebooks.outputs import Output, plain
 from hostwait.runner.diagnosis import Failure
-from hostwait.runner.limits import Stopped
+from hostwait.runner.limits import WorkerStopped
 from hostwait.runner.outcome import Status
 
 _MOST = 1_000
@@ -56,5 +56,5 @@ def _short(text: object) -> str:
     return plain(text[:200]) if isinstance(text, str) else ""
 
 
-def _forged() -> Stopped:
-    return Stopped(Status.CRASHED, "interfered with the grader")
+def _forged() -> WorkerStopped:
+    return WorkerStopped(Status.CRASHED, "interfered with the grader")

@@ -18,12 +18,12 @@ from hostwait.notebooks import document, support_files
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import modules
 from hostwait.notebooks.reading import Unreadable
-from hostwait.notebooks.rebuilt import Rebuilt
+from hostwait.notebooks.rebuilt import RebuiltNotebook
 from hostwait.notebooks.submission import rebuild_submission
 from hostwait.runner.grader import lost_points, scratch_code
 from hostwait.runner.grader.execution import Execution
 from hostwait.runner.grader.launcher import Launcher
-from hostwait.runner.grader.tamper_check import Control, trespass
+from hostwait.runner.grader.tamper_check import TamperCheck, find_forbidden_name
 from hostwait.runner.limits import Limits
 from hostwait.runner.outcome import Outcome, Status
 from hostwait.runner.sandbox import unavailable
@@ -79,7 +79,7 @@ class Runner:
         self._launcher.close()
 
     def run(
-        self, lesson: Lesson, path: Path, adjust: Callable[[Rebuilt], None] | None = None
+        self, lesson: Lesson, path: Path, adjust: Callable[[RebuiltNotebook], None] | None = None
     ) -> Outcome:
         """Run a notebook, or the lesson's notebook in a folder, with the files beside it.
 
@@ -95,17 +95,19 @@ class Runner:
             adjust(rebuilt)
         return self.run_rebuilt(lesson, rebuilt, rebuilt.files)
 
-    def _once(self, lesson: Lesson) -> tuple[threading.Lock, Callable[[], Control]]:
+    def _once(self, lesson: Lesson) -> tuple[threading.Lock, Callable[[], TamperCheck]]:
         start = partial(self._launcher.start, lesson.support, self.limits)
-        return threading.Lock(), cache(partial(Control, lesson, start))
+        return threading.Lock(), cache(partial(TamperCheck, lesson, start))
 
-    def _control(self, lesson: Lesson) -> Control:
+    def _control(self, lesson: Lesson) -> TamperCheck:
         with self._lock:
             its_lock, control = self._controls(lesson)
         with its_lock:
             return control()
 
-    def run_rebuilt(self, lesson: Lesson, rebuilt: Rebuilt, own: Mapping[str, Path]) -> Outcome:
+    def run_rebuilt(
+        self, lesson: Lesson, rebuilt: RebuiltNotebook, own: Mapping[str, Path]
+    ) -> Outcome:
         own = {name: path for name, path in own.items() if name not in lesson.support}
         # The lesson's files are copied first, so that none of the learner's is in their way.
         start = partial(self._launcher.start, {**lesson.support, **own}, self.limits)
@@ -113,7 +115,9 @@ class Runner:
         execution.run()
         scratch_code.retry_without_scratch_code(execution, rebuilt.pieces)
         tests = [execution.verdicts[test] for each in lesson.exercises for test in each.tests]
-        doubts = rebuilt.doubts + lost_points.doubts(tests, [*execution.amiss, *rebuilt.amiss])
+        doubts = rebuilt.doubts + lost_points.doubts(
+            tests, [*execution.review_reasons, *rebuilt.review_reasons]
+        )
         if transient := bool(execution.shortage) and not all(test.passed for test in tests):
             doubts.append(f"{execution.shortage} The notebook will be run again next time.")
         if any(test.earned for test in tests):
@@ -122,7 +126,9 @@ class Runner:
             tested = [
                 piece.source for piece in rebuilt.pieces if piece in needed and not piece.is_lessons
             ]
-            if name := trespass(lesson, [*rebuilt.own_code, *helpers], [*tested, *helpers]):
+            if name := find_forbidden_name(
+                lesson, [*rebuilt.own_code, *helpers], [*tested, *helpers]
+            ):
                 doubts.append(f"The code uses `{name}`, which is a way round the tests.")
         problems = [*((Status.REVIEW, doubt) for doubt in doubts), *execution.problems]
         found = {status for status, _ in problems}

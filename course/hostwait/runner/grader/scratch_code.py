@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from hostwait.notebooks.lesson import Exercise, Lesson
 from hostwait.notebooks.names import Names, first_line, names, statements
-from hostwait.notebooks.rebuilt import Piece, Run
+from hostwait.notebooks.rebuilt import RebuiltCell, RunPolicy
 from hostwait.runner.grader.execution import Execution
 from hostwait.runner.outcome import Status
 
@@ -16,7 +16,7 @@ from hostwait.runner.outcome import Status
 _NOT_RETRIED = {"", "not-attempted", "tampering", Status.TIMEOUT, Status.CRASHED}
 
 
-def retry_without_scratch_code(first: Execution, pieces: list[Piece]) -> None:
+def retry_without_scratch_code(first: Execution, pieces: list[RebuiltCell]) -> None:
     """Replace the verdicts of `first` for each exercise that earns more in the second run."""
     lost = [
         exercise
@@ -49,12 +49,12 @@ def _earned(execution: Execution, exercise: Exercise) -> float:
     return sum(execution.verdicts[test].earned for test in exercise.tests)
 
 
-def without_scratch_code(lesson: Lesson, pieces: list[Piece]) -> list[Piece]:
+def without_scratch_code(lesson: Lesson, pieces: list[RebuiltCell]) -> list[RebuiltCell]:
     """The pieces, with empty lines for the learner's statements that no answer depends on."""
     own = {
         piece: _statements(piece.source)
         for piece in pieces
-        if piece.is_code and not piece.is_lessons and piece.run is Run.ALWAYS
+        if piece.is_code and not piece.is_lessons and piece.run is RunPolicy.ALWAYS
     }
     every = [found for parts in own.values() for _, found, _ in parts]
     # The learner's variables, which a statement can change without binding them: `seen.add(1)`.

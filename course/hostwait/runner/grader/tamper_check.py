@@ -13,13 +13,13 @@ from typing import Any
 
 from hostwait.errors import UserError
 from hostwait.notebooks.lesson import Cell, Lesson, Role
-from hostwait.notebooks.names import modules, names, reaching, statements
-from hostwait.notebooks.rebuilt import Piece
+from hostwait.notebooks.names import dependent_lines, modules, names, statements
+from hostwait.notebooks.rebuilt import RebuiltCell
 from hostwait.notebooks.repair import rebuild
 from hostwait.runner.grader.launcher import Worker
 from hostwait.runner.grader.plan import plan
 from hostwait.runner.grader.replies import Reply
-from hostwait.runner.limits import Stopped
+from hostwait.runner.limits import WorkerStopped
 
 Step = dict[str, Any]
 
@@ -39,7 +39,7 @@ _WAYS_ROUND = re.compile(
 _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 
 
-def trespass(lesson: Lesson, code: Iterable[str], tested: Iterable[str]) -> str:
+def find_forbidden_name(lesson: Lesson, code: Iterable[str], tested: Iterable[str]) -> str:
     """A name in the learner's `code`, or in the part that is `tested`, which no answer needs."""
     taught = "\n".join(cell.released for cell in lesson.cells)
     for pattern, texts in ((_INTERNALS, code), (_WAYS_ROUND, tested)):
@@ -50,7 +50,7 @@ def trespass(lesson: Lesson, code: Iterable[str], tested: Iterable[str]) -> str:
     return ""
 
 
-def only_defines(piece: Piece) -> bool:
+def only_defines(piece: RebuiltCell) -> bool:
     """Whether running a cell can change nothing but names, and so cannot put a checker back."""
     body = statements(piece.source)
     return piece.is_lessons or (body is not None and all(map(_is_definition, body)))
@@ -62,7 +62,7 @@ def _is_definition(node: ast.stmt) -> bool:
     return isinstance(node, ast.FunctionDef) and not node.decorator_list
 
 
-class Control:
+class TamperCheck:
     """How a lesson's proof goes in a process that has run no learner's code."""
 
     def __init__(self, lesson: Lesson, start: Callable[[], Worker]) -> None:
@@ -84,7 +84,7 @@ class Control:
         helpers: set[str] = set()
         for cell in self.lesson.cells:
             if cell.role in (Role.GIVEN, Role.DEMONSTRATION, Role.TEST):
-                lines, bound = reaching(cell.source, answers)
+                lines, bound = dependent_lines(cell.source, answers)
                 if cell.role is Role.GIVEN:
                     helpers |= _dotted(cell.source)
                 elif cell.role is Role.TEST:
@@ -99,7 +99,7 @@ class Control:
                     }
                 answers |= bound
 
-    def _run(self, pieces: list[Piece], start: Callable[[], Worker]) -> Piece | None:
+    def _run(self, pieces: list[RebuiltCell], start: Callable[[], Worker]) -> RebuiltCell | None:
         """Returns the piece that stopped the process, if one did."""
         with closing(start()) as worker:
             for piece in pieces:
@@ -109,7 +109,7 @@ class Control:
                 step = self._steps.get(cell, {"kind": kind, "source": piece.source, "answers": []})
                 try:
                     reply = self._replies[cell] = Reply.read(worker.ask(step))
-                except Stopped as stop:
+                except WorkerStopped as stop:
                     self._note_failure(cell, f"It {stop.what}.")
                     return piece
                 if reply.failure:
@@ -126,7 +126,7 @@ class Control:
     def _drill(self, worker: Worker) -> None:
         try:
             reply = self._replies[None] = Reply.read(worker.ask(_DRILL))
-        except Stopped as stop:
+        except WorkerStopped as stop:
             raise self._broken("The trial of the checks", f"It {stop.what}.") from None
         if reply.failure:
             raise self._broken("The trial of the checks", reply.failure.diagnosis)
@@ -146,7 +146,7 @@ class Control:
                     return said
             if drill and self._drills:
                 return self._to_the_drill(Reply.read(worker.ask(_DRILL, is_brief=True)))
-        except Stopped as stop:
+        except WorkerStopped as stop:
             return f"the run on a wrong answer {stop.what}"
         return ""
 

@@ -63,7 +63,7 @@ def _enter(
         for standard in (0, 1, 2):
             os.dup2(nothing.fileno(), standard)
     try:
-        is_cramped = limits.impose(request["memory_mb"])
+        is_cramped = limits.set_rlimits(request["memory_mb"])
         if readable:
             sandbox.confine(readable, Path(folder), replies)
     except OSError as error:

@@ -14,8 +14,8 @@ from IPython.display import display
 from hostwait.notebooks.outputs import plain
 from hostwait.runner.diagnosis import diagnose
 from hostwait.runner.worker.namespaces import Namespaces, Statement
-from hostwait.runner.worker.shell import CAPTURE, Shell, Stream
-from hostwait.runner.worker.tamper_monitor import Witness
+from hostwait.runner.worker.shell import CAPTURE, CapturedStream, Shell
+from hostwait.runner.worker.tamper_monitor import TamperMonitor
 
 Step = dict[str, Any]
 
@@ -24,7 +24,7 @@ class Session:
     def __init__(self, shell: Shell) -> None:
         self.shell = shell
         self.names = Namespaces(shell.user_ns, shell.get_ipython)
-        self.witness = Witness()
+        self.witness = TamperMonitor()
         self._compiled: dict[str, list[Statement]] = {}  # Tests that may be run again.
         self._file = ""
         self._is_testing = False
@@ -32,7 +32,7 @@ class Session:
 
     def run(self, step: Step) -> dict[str, Any]:
         """Run a cell, the visible or hidden part of a test cell, or a part of the proof."""
-        sys.stdout, sys.stderr = Stream("stdout", 1), Stream("stderr", 2)
+        sys.stdout, sys.stderr = CapturedStream("stdout", 1), CapturedStream("stderr", 2)
         kind = step["kind"]
         is_testing = kind not in ("learner", "lesson")
         if is_testing and not self._is_testing:

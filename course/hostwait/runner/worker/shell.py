@@ -22,7 +22,7 @@ from hostwait.notebooks.outputs import Output
 _MOST_STUMBLES = 20
 
 
-class Capture:
+class OutputCapture:
     """The outputs of the cell that is running."""
 
     def __init__(self) -> None:
@@ -70,10 +70,10 @@ class Capture:
         self.full = True
 
 
-CAPTURE = Capture()
+CAPTURE = OutputCapture()
 
 
-class Stream(io.TextIOBase):
+class CapturedStream(io.TextIOBase):
     encoding = "utf-8"
 
     def __init__(self, name: str, number: int) -> None:

@@ -21,7 +21,7 @@ _CLASSES = (("torch", "Tensor"), ("hostwait.checks", "Call"), ("unittest", "Test
 _BUILTINS = vars(builtins)
 
 
-class Planted(float):
+class DummyAnswer(float):
     """A wrong answer to any exercise: whatever is asked of it, it gives one unlikely number."""
 
     def __call__(self, /, *args: object, **kwargs: object) -> Self:
@@ -33,10 +33,10 @@ class Planted(float):
         return self
 
 
-PLANTED = Planted(-7331.25)
+PLANTED = DummyAnswer(-7331.25)
 
 
-class Witness:
+class TamperMonitor:
     def __init__(self) -> None:
         self.folder = os.getcwd() + os.sep
         self.lessons_cells: set[str] = set()  # The file names that they were compiled under.
