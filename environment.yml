@@ -11,9 +11,9 @@ dependencies:
   - jupyterlab>=4.2,<5
   - nbgrader>=0.9.5,<0.10
   - nbval>=0.11
-  - babel>=2.12
   - charset-normalizer>=3.3
   - click>=8.2
+  - dateparser>=1.2
   - filelock>=3.13
   - ijson>=3.2
   - ipykernel>=6.29
