@@ -1,13 +1,13 @@
 """Makes Formgrader's buttons and nbgrader's commands do what hostwait's own commands do.
 
-nbgrader builds a converter's exporter after it has listed the folders to convert, and before it
-deletes or writes anything. These exporters use that moment: they take the lessons and exams off
-the list and give them to the code behind `hostwait release` and `hostwait grade`. Any other
-assignment in the course stays on the list and goes through nbgrader's steps.
+nbgrader lets a course choose a converter's exporter, but not the converter. So each exporter here
+wraps its converter's `convert_notebooks`. That step then gives the lessons and exams to the code
+behind `hostwait release` and `hostwait grade`. Any other assignment goes through nbgrader's steps.
 """
 
 import os
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,10 @@ class _Button(Exporter):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         converter = self.parent
-        if not isinstance(converter, BaseConverter) or getattr(converter, "no_database", False):
-            return
+        if isinstance(converter, BaseConverter) and not getattr(converter, "no_database", False):
+            converter.convert_notebooks = partial(self._convert_notebooks, converter)
+
+    def _convert_notebooks(self, converter: BaseConverter) -> None:
         course = Course.of(converter.coursedir, converter.config)
         misnamed, wanted = course.misnamed(), course.directory.assignment_id
         try:
@@ -41,6 +43,7 @@ class _Button(Exporter):
         except UserError as error:
             converter.log.error("%s", error)
             raise NbGraderException(str(error)) from None
+        type(converter).convert_notebooks(converter)
 
     def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         raise NotImplementedError
