@@ -19,7 +19,7 @@ _SYSTEM = (
 # Not the whole prefix: it may be the course folder, or conda's root with its cache of packages.
 _IN_A_PREFIX = ("bin", "lib", "lib64", "share", "pyvenv.cfg")
 # The parts of any installed hostwait that hold solutions.
-_IN_A_PACKAGE = ("_data", "classroom")
+_IN_A_PACKAGE = ("_data", "classroom", "exams")
 
 
 @dataclass
