@@ -5,7 +5,8 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.notebooks.lesson import Lesson, Role
-from hostwait.notebooks.reading import Unreadable, load
+from hostwait.notebooks.other_releases import is_as_released
+from hostwait.notebooks.reading import SubmittedCell, Unreadable, load, text_of
 
 
 def packaged_name(path: Path) -> str | None:
@@ -36,13 +37,18 @@ def _own_edition(path: Path, packaged: Lesson | None) -> Lesson | None:
         locked = _locked(own)
         if not own.exercises or (packaged and locked.keys() <= _locked(packaged).keys()):
             return None
-        from hostwait.classroom.checksums import as_released  # Slow to import, seldom needed.
-
         code = [node for node in locked.values() if node["cell_type"] == "code"]
         tests = [cell.node for cell in own.cells if cell.role is Role.TEST]
-        return own if as_released([*code, *tests]) else None
+        return own if all(map(_is_as_released, [*code, *tests])) else None
     except (Unreadable, LookupError, TypeError, AttributeError, ValueError):
         return None  # Whatever is wrong with it, the grader's reader names it or repairs it.
+
+
+def _is_as_released(node: Any) -> bool:
+    marks, is_code = _marks(node), node["cell_type"] == "code"
+    return is_as_released(
+        SubmittedCell(text_of(node["source"]), is_code, marks["grade_id"], marks=marks)
+    )
 
 
 def _marks(node: Any) -> dict[str, Any]:
