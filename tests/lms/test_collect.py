@@ -242,7 +242,7 @@ TWO = zipped({ASH: "new", BIRCH: "new" * 100})
         (TWO[:-30], "cut short"),
         (zipped({}), "holds no files"),
         (zipped({"ash/work.ipynb": ""}), "nothing named as in a download from Canvas"),
-        (zipped({f"a_10{n}_1_{OTHER}.ipynb": "" for n in "12"}), f"those of {OTHER}"),
+        (zipped({f"a_10{n}_1_{OTHER}.ipynb": "" for n in "12"}), f"belong to {OTHER}"),
         (with_field(TWO, 24, "<I", 2**31), "limit for one file is 200 MB"),
         (with_field(TWO, 24, "<I", 10), "is damaged"),
         (with_field(TWO, 8, "<H", 1), "password"),

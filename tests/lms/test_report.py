@@ -24,7 +24,7 @@ def marked(course):
 
 def test_the_figures_count_students_and_leave_out_work_that_is_ungraded_or_under_review(marked):
     summary = report.summarise(marked.course, LESSON, results.rows(marked.course, LESSON))
-    assert summary.spread == [("0", 1), ("1", 1), ("2", 2), ("3", 1)]
+    assert summary.histogram == [("0", 1), ("1", 1), ("2", 2), ("3", 1)]
     assert {exercise.name: exercise.outcomes for exercise in summary.exercises} == {
         "double": {"passed": 3, "partly": 1, "failed": 1},
         "negate": {"passed": 1, "failed": 3, "blank": 1},
@@ -35,7 +35,7 @@ def test_the_figures_count_students_and_leave_out_work_that_is_ungraded_or_under
         (f"wrote {MARKUP}", {"a"}),
     ]
     assert summary.missing == ["g"]
-    assert [row.student for row in summary.need_a_look] == ["f", "h"]
+    assert [row.student for row in summary.needs_attention] == ["f", "h"]
 
 
 def test_manual_marks_count_in_every_figure(marked):
@@ -69,8 +69,13 @@ def test_one_slip_that_fails_several_tests_is_one_mistake(course):
 
 def test_many_points_share_a_bar_and_no_score_is_lost():
     summary = report.LessonSummary(LESSON, 99.5, 5, 5, [0, 4.9, 5, 99, 101], 0, 0, [], [], [], [])
-    assert len(summary.spread) == 21
-    assert [bar for bar in summary.spread if bar[1]] == [("0", 2), ("5", 1), ("95", 1), ("99.5", 1)]
+    assert len(summary.histogram) == 21
+    assert [bar for bar in summary.histogram if bar[1]] == [
+        ("0", 2),
+        ("5", 1),
+        ("95", 1),
+        ("99.5", 1),
+    ]
 
 
 @pytest.mark.browser

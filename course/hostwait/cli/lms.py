@@ -1,4 +1,4 @@
-"""Commands that lead from an LMS's download to the grade upload."""
+"""The commands for an LMS (learning management system): Canvas, Moodle or Gradescope."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--encoding", metavar="NAME", help="Of a CSV that is not UTF-8, such as cp1250.")
+@click.option("--encoding", metavar="NAME", help="The CSV's encoding if not UTF-8, e.g. cp1250.")
 def roster(file: Path, encoding: str | None) -> None:
     """Import students from a class list, Canvas gradebook or Moodle worksheet.
 
@@ -26,12 +26,12 @@ def roster(file: Path, encoding: str | None) -> None:
     """
     from hostwait.lms.roster.importer import import_roster
 
-    with _course() as course:
+    with _open_course() as course:
         imported = import_roster(course, file, encoding)
     headings = list(imported.students[0])
-    _table(headings, [[row[key] or "" for key in headings] for row in imported.students])
+    _print_table(headings, [[row[key] or "" for key in headings] for row in imported.students])
     count = _count(len(imported.students), "student")
-    _say([f"\nImported {count} from a {imported.kind}, {imported.new} new.", *imported.notes])
+    _echo([f"\nImported {count} from a {imported.kind}, {imported.new} new.", *imported.notes])
 
 
 @click.command()
@@ -43,24 +43,25 @@ def collect(lesson: str, download: Path) -> None:
     ZIP may also be the folder that it was unpacked to. Work that is replaced is kept in
     lms/replaced/.
     """
-    from hostwait.lms.collect import collector as collecting
+    from hostwait.lms.collect import collector
 
-    with _course() as course:
+    with _open_course() as course:
         [lesson] = course.lessons(lesson)
-        result = collecting.collect(course, lesson, download)
+        result = collector.collect(course, lesson, download)
     items = sorted(result.collected, key=lambda item: item.student)
     rows = [
         [item.student, item.change, "; ".join(["late"] * bool(item.submission.late) + item.remarks)]
         for item in items
     ]
-    _table(["student", "submission", "remarks"], rows)
+    _print_table(["student", "submission", "remarks"], rows)
     changes = ", ".join(f"{n} {change}" for change, n in Counter(i.change for i in items).items())
     count = _count(len(items), "submission")
-    _say([f"\nCollected {count} of {lesson} from {result.kind.title()}: {changes}.", *result.notes])
+    source = result.kind.title()
+    _echo([f"\nCollected {count} of {lesson} from {source}: {changes}.", *result.notes])
     if result.unmatched:
-        _say([f"\nNot matched, and not collected: {_count(len(result.unmatched), 'file')}"])
-        _say(f"  {name}: {reason}" for name, reason in result.unmatched)
-    _say([f"\nNext: hostwait grade {lesson}"])
+        _echo([f"\nNot matched, and not collected: {_count(len(result.unmatched), 'file')}"])
+        _echo(f"  {name}: {reason}" for name, reason in result.unmatched)
+    _echo([f"\nNext: hostwait grade {lesson}"])
 
 
 @click.command()
@@ -76,27 +77,26 @@ def collect(lesson: str, download: Path) -> None:
     "--feedback",
     metavar="ZIP",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Also write LESSON's feedback, as the zip that Canvas or Moodle hands back.",
+    help="Also write LESSON's feedback, as a zip to upload to Canvas or Moodle.",
 )
 def export(lesson: str | None, to: str, column: str | None, feedback: Path | None) -> None:
     """Write grades to standard output, as CSV or ready to upload.
 
-    Without LESSON, every lesson that has been handed in. Only final scores are written.
+    Without LESSON, it exports every lesson that has submissions. Only final scores are written.
     """
-    from hostwait.lms.export import csv_export as exporting
-    from hostwait.lms.export import return_zip, upload
+    from hostwait.lms.export import csv_export, return_zip, upload
 
     if column and to != "canvas":
         raise UserError("--column goes with --to canvas.")
     if feedback and to == "csv":
         raise UserError("--feedback goes with --to canvas or --to moodle.")
-    with _course() as course:
+    with _open_course() as course:
         if to == "canvas":
             result = upload.to_canvas(course, lesson, column)
         elif to == "moodle":
             result = upload.to_moodle(course, lesson)
         else:
-            result = exporting.to_csv(course, lesson)
+            result = csv_export.to_csv(course, lesson)
         if feedback and len(result.lessons) > 1:
             names = ", ".join(result.lessons)
             raise UserError(f"--feedback is for one lesson. Name one of: {names}.")
@@ -104,8 +104,8 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
             result.notes += return_zip.write_feedback(course, result.lessons[0], to, feedback)
         if not lesson:
             result.notes += [course.misnamed()[exam] for exam in course.lost_exams()]
-    _write_out(result.text)
-    _say(result.notes, err=True)
+    _write_stdout(result.text)
+    _echo(result.notes, err=True)
 
 
 @click.command()
@@ -118,10 +118,10 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
     help="The page to write.",
 )
 def report(lesson: str | None, output: Path) -> None:
-    """Write a page of the class's scores, pass rates and commonest mistakes."""
+    """Write a page of the class's scores, pass rates and most common mistakes."""
     from hostwait.lms.export.report import write
 
-    with _course() as course:
+    with _open_course() as course:
         summaries = write(course, lesson, output)
     for summary in summaries:
         parts = [f"{len(summary.scores)} graded"]
@@ -129,9 +129,9 @@ def report(lesson: str | None, output: Path) -> None:
             parts.append(f"median {summary.median:g} of {summary.max_score:g}")
         if waiting := summary.enrolled - len(summary.missing) - len(summary.scores):
             parts.append(f"{waiting} with no final score")
-        _say([f"{summary.lesson}: {', '.join(parts)}"])
-        _say(f"  {len(each.students)} {each.phrase}" for each in summary.mistakes[:3])
-    _say([f"Wrote {output}"])
+        _echo([f"{summary.lesson}: {', '.join(parts)}"])
+        _echo(f"  {len(each.students)} {each.phrase}" for each in summary.mistakes[:3])
+    _echo([f"Wrote {output}"])
 
 
 @click.command()
@@ -155,17 +155,17 @@ def gradescope(lesson: str, hidden_results: str, no_sandbox: bool) -> None:
     """
     from hostwait.lms.gradescope import bundle
 
-    with _course() as course:
+    with _open_course() as course:
         [lesson] = course.lessons(lesson)
         built = bundle.build(course, lesson, hidden_results, needs_sandbox=not no_sandbox)
-    _say([f"Wrote {built.path.name}. In Gradescope, set Autograder Points to {built.points:g}."])
+    _echo([f"Wrote {built.path.name}. In Gradescope, set Autograder Points to {built.points:g}."])
     if built.manual_points:
-        _say([f"Enable manual grading for the other {built.manual_points:g} points."])
-    _say(["Give the container 3 GB of memory or more, and try it with Test Autograder."])
+        _echo([f"Enable manual grading for the other {built.manual_points:g} points."])
+    _echo(["Give the container 3 GB of memory or more, and try it with Test Autograder."])
 
 
 @contextmanager
-def _course() -> Iterator["Course"]:
+def _open_course() -> Iterator["Course"]:
     from sqlalchemy.exc import DatabaseError
 
     from hostwait.classroom.course import Course
@@ -174,28 +174,28 @@ def _course() -> Iterator["Course"]:
         yield Course()
     except OSError as error:
         place = error.filename or "the course folder"
-        raise UserError(f"Cannot use {place}: {error.strerror}. Mend that and retry.") from None
+        raise UserError(f"Cannot use {place}: {error.strerror}. Fix that and retry.") from None
     except DatabaseError as error:
-        raise UserError(f"Cannot use the gradebook: {error.orig}. Mend that and retry.") from None
+        raise UserError(f"Cannot use the gradebook: {error.orig}. Fix that and retry.") from None
 
 
-def _write_out(text: str) -> None:
+def _write_stdout(text: str) -> None:
     try:
-        # Bytes, because an LMS wants UTF-8 whatever the terminal's encoding is.
+        # Write bytes, because an LMS needs UTF-8 whatever the terminal's encoding is.
         click.echo(text.encode(errors="replace"), nl=False)
     except BrokenPipeError:
         raise
     except OSError as error:
-        # Otherwise Python tries the rest of its buffer again on the way out.
+        # Discard the buffered output, or Python would try to write it again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise UserError(
-            f"Cannot write the grades: {error.strerror}. The output is cut short, so do not "
-            "upload it. Mend that and export again."
+            f"Cannot write the grades: {error.strerror}. The output is incomplete, so do not "
+            "upload it. Fix that and export again."
         ) from None
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Never wrapped or cut, so that it can be searched. Empty columns are left out."""
+def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print the non-empty columns. Rows are never wrapped or cut, so that grep can find them."""
     from rich.cells import cell_len
 
     columns = [column for column in zip(headings, *rows, strict=True) if any(column[1:])]
@@ -203,11 +203,11 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for column in columns:
         width = max(map(cell_len, column))
         padded.append([cell + " " * (width - cell_len(cell)) for cell in column])
-    _say("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+    _echo("  ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
-def _say(lines: Iterable[str], err: bool = False) -> None:
-    """Students choose their names and file names, which must not steer the terminal."""
+def _echo(lines: Iterable[str], err: bool = False) -> None:
+    """Print with control characters replaced, because students choose the names that are shown."""
     encoding = sys.stdout.encoding or "utf-8"
     for line in lines:
         text = "".join(char if char.isprintable() or char == "\n" else "?" for char in line)

@@ -1,1 +1,4 @@
-"""From an LMS download to the grade upload: rosters, archives, exports and the class report."""
+"""Exchanges rosters, submissions and grades with an LMS (learning management system).
+
+Read roster/, collect/ and export/ in that order. canvas.py and moodle.py hold the file formats.
+"""

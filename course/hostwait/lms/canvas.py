@@ -1,6 +1,6 @@
-"""Canvas's gradebook and its download of submissions.
+"""Reads and writes Canvas's gradebook CSV, and parses the file names in its submission download.
 
-The formats are those of lib/gradebook_exporter.rb, lib/gradebook_importer.rb and
+The formats follow lib/gradebook_exporter.rb, lib/gradebook_importer.rb and
 lib/content_zipper.rb in instructure/canvas-lms.
 """
 
@@ -8,7 +8,7 @@ import re
 
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person, split_name
-from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet
+from hostwait.lms.roster.sheet import HEADER_SEARCH_ROWS, Sheet
 from hostwait.lms.roster.table import Table, TableRow, normalize_text
 
 FILE_NAME = re.compile(
@@ -16,7 +16,7 @@ FILE_NAME = re.compile(
     r"(?:(?P<upload>\d+)_|(?=(?:text|link)\.html$))(?P<file>.+)",
     re.IGNORECASE,
 )
-# Canvas's importer wants exactly these spellings, in every language.
+# Canvas's importer requires exactly these spellings, in every language.
 _STUDENT_COLUMNS = {
     normalize_text(heading): heading
     for heading in (
@@ -34,7 +34,7 @@ class Gradebook(Sheet):
 
     @classmethod
     def find(cls, table: Table) -> "Gradebook | None":
-        for index, row in enumerate(table.rows[:HEADER_WITHIN]):
+        for index, row in enumerate(table.rows[:HEADER_SEARCH_ROWS]):
             headings = set(row.headings)
             if "id" in headings and ("student" in headings or "lastname" in headings):
                 sheet = cls(table, index)
@@ -55,8 +55,8 @@ class Gradebook(Sheet):
         people = []
         points_row = self.points_row
         for row in self.rows:
-            # The row that says which assignments are posted by hand names no one.
-            if row is points_row or not any(row[at] for at in (full, last, user, sis, login)):
+            # Skip rows without a student, such as the one that marks manually posted assignments.
+            if row is points_row or not any(row[i] for i in (full, last, user, sis, login)):
                 continue
             if not row[user].isdecimal():
                 raise UserError(
@@ -67,7 +67,7 @@ class Gradebook(Sheet):
             ids = [text for text in (row[login], row[sis]) if text]
             email = row[login] if "@" in row[login] else ""
             person = Person(row.number, ids, *names, email, row[user])
-            # The account behind "Student View" has no SIS id, and a SHA-1 hash for a login.
+            # The "Student View" test account has no SIS id, and its login is a SHA-1 hash.
             hashed = re.fullmatch("[0-9a-f]{40}", row[login].lower())
             if not row[sis] and (hashed or normalize_text(person.name) == "teststudent"):
                 self.notes.append(f"Row {row.number} is Canvas's Test Student, and was left out.")
@@ -76,7 +76,7 @@ class Gradebook(Sheet):
         return people
 
     def assignments(self) -> dict[int, str]:
-        """The title of each assignment, by its column."""
+        """Return the title of each assignment, keyed by its column index."""
         titles = {}
         for column, heading in enumerate(self.headings):
             match = _ASSIGNMENT.fullmatch(self.header[column])
@@ -99,15 +99,15 @@ class Gradebook(Sheet):
         return column
 
     def upload(self, columns: list[int], students: list[TableRow]) -> list[list[str]]:
-        """A file with only these assignments and students, since Canvas applies every cell."""
-        naming = [at for at, heading in enumerate(self.headings) if heading in _STUDENT_COLUMNS]
+        """Build a file with only these columns and students, since Canvas applies every cell."""
+        id_columns = [i for i, heading in enumerate(self.headings) if heading in _STUDENT_COLUMNS]
         # Canvas uses the points only for an assignment that it has to create.
         rows = [self.header, *filter(None, [self.points_row])]
         rows += sorted(students, key=lambda row: row.number)
-        return [[row.cells[at] for at in (*naming, *columns)] for row in rows]
+        return [[row.cells[i] for i in (*id_columns, *columns)] for row in rows]
 
     def grid(self) -> list[list[str]]:
-        """With the columns that name a student first, as Canvas's importer wants them."""
+        """Return all rows, with the student columns first, as Canvas's importer requires."""
         rank = {heading: place for place, heading in enumerate(_STUDENT_COLUMNS)}
         columns = sorted(
             zip(*super().grid(), strict=True),

@@ -1,8 +1,8 @@
-"""Moodle's grading worksheet and its download of submissions.
+"""Reads and writes Moodle's grading worksheet, and parses the file names in its download.
 
-The formats are those of gradingtable.php, classes/downloader.php and feedback/offline/ under
-mod/assign in moodle/moodle. The headings come in the teacher's language, so the columns are found
-by their order and by what they hold.
+The formats follow gradingtable.php, classes/downloader.php and feedback/offline/ under
+mod/assign in moodle/moodle. The headings are in the teacher's language. If that is not English,
+the columns are identified by their order and their contents.
 """
 
 import re
@@ -15,14 +15,14 @@ from hostwait.errors import UserError
 from hostwait.lms import dates
 from hostwait.lms.roster import class_list
 from hostwait.lms.roster.people import Person, split_name
-from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet, table_of
+from hostwait.lms.roster.sheet import HEADER_SEARCH_ROWS, Sheet, table_of
 from hostwait.lms.roster.table import Table, TableRow, normalize_text, number
 
 FILE_NAME = re.compile(
     r"(?:.*?/)??(?P<name>[^/]*?)_(?P<id>\d+)_assignsubmission_[a-z]+(?:_?/|_)(?P<file>.+)"
 )
 _PARTICIPANT = re.compile(r"\D+(\d+)")
-# The language packs write a draft as English does: "Entwurf (nicht abgegeben)", "下書き (未提出)".
+# Translations keep the English form "Draft (not submitted)", as in "下書き (未提出)".
 _DRAFT = re.compile(r"draft.*|reopened|\D+[(\uff08]\D+[)\uff09]", re.IGNORECASE)
 
 
@@ -41,18 +41,18 @@ class Worksheet(Sheet):
         self.is_english = self.grade is not None and self.identifier is not None
 
     @classmethod
-    def of(cls, copy: ImportedFile) -> "Worksheet":
-        sheet = cls.find(table_of(copy.grid))
+    def of(cls, saved: ImportedFile) -> "Worksheet":
+        sheet = cls.find(table_of(saved.grid))
         assert sheet, "it was a worksheet when it was imported"
         return sheet
 
     @classmethod
     def find(cls, table: Table) -> "Worksheet | None":
-        rows = table.rows[:HEADER_WITHIN]
+        rows = table.rows[:HEADER_SEARCH_ROWS]
         for index, row in enumerate(rows):
             if {"identifier", "grade"} <= set(row.headings):
-                marks = ("maximumgrade", "lastmodifiedgrade", "gradecanbechanged")
-                if set(row.headings).intersection(marks):
+                markers = ("maximumgrade", "lastmodifiedgrade", "gradecanbechanged")
+                if set(row.headings).intersection(markers):
                     return cls(table, index)
             elif index + 1 < len(rows) and len(row.cells) >= 6:
                 first = next(i for i, cell in enumerate(row.cells) if cell.strip())
@@ -63,7 +63,7 @@ class Worksheet(Sheet):
         return None
 
     def _infer_columns(self, first: int) -> bool:
-        """Moodle's order: identifier, name, ..., status, ..., grade, maximum, yes or no, times."""
+        """Find columns by their order: id, name, ..., status, ..., grade, max, yes/no, times."""
         rows = [row for row in self.rows if _PARTICIPANT.fullmatch(row[first])]
         columns = [[row[column] for row in rows] for column in range(len(self.headings))]
         times = [
@@ -81,7 +81,7 @@ class Worksheet(Sheet):
                 self.identifier, self.grade, self.maximum = first, column - 1, column
                 self.submitted = times[0] if len(times) > 1 else None
                 self.graded = times[-1]
-                # Under blind marking the status comes straight after the identifier.
+                # Anonymous marking has no name column: the status follows the identifier.
                 self.full_name = first + 1 if self.grade > first + 2 else None
                 return True
         return False
@@ -113,44 +113,44 @@ class Worksheet(Sheet):
         return match[1]
 
     def upload(self, students: list[TableRow]) -> list[list[str]]:
-        """A file with only these students, and without the comments, which Moodle would apply."""
-        last = max(at for at in (self.grade, self.maximum, self.graded) if at is not None)
+        """Build a file with only these students. Omit the comments, or Moodle would apply them."""
+        last = max(i for i in (self.grade, self.maximum, self.graded) if i is not None)
         kept = [
-            at
-            for at, heading in enumerate(self.headings)
-            if (at <= last or at == self.identifier) and heading != "feedbackcomments"
+            i
+            for i, heading in enumerate(self.headings)
+            if (i <= last or i == self.identifier) and heading != "feedbackcomments"
         ]
         rows = [self.header, *sorted(students, key=lambda row: row.number)]
-        return [[row.cells[at] for at in kept] for row in rows]
+        return [[row.cells[i] for i in kept] for row in rows]
 
     def is_late(self, row: TableRow) -> bool | None:
-        """Moodle's own verdict, which allows for extensions. None unless it is in English."""
+        """Whether Moodle says "late", which allows for extensions. Known only for English files."""
         status = row[self.column({"status"})].lower()
         if self.is_english and status.startswith(("submitted", "draft")):
             return bool(re.search(r"\blate\b", status))
         return None
 
     def handed_in(self, row: TableRow) -> datetime | None:
-        """When the work was last changed, on the clock of the teacher who took the worksheet."""
+        """When the work was last changed, in the time zone of the teacher who got the worksheet."""
         return dates.read(row[self.submitted])
 
     def draft_status(self, row: TableRow) -> str:
-        """Moodle's words for work that was uploaded and not submitted, or ""."""
+        """Return Moodle's status text if the work was uploaded but not submitted, or else ""."""
         states = (_state(row[column]) for column in self._status_columns)
         return next(filter(_DRAFT.fullmatch, states), "")
 
     def has_own_dates(self, row: TableRow) -> bool:
-        """Whether the status names an extension's date, or an override sets the row apart."""
+        """Whether the student has an extension, or an override with other dates than most rows."""
         own = self._dates(row)
         return any(" - " in text for text in own) or own != self._usual_dates
 
     def groups(self) -> dict[str, list[str]]:
-        """The participants under each word that could be a group's name, by `normalize_text` of it.
+        """Map each possible group name, after `normalize_text`, to its participant numbers.
 
-        Only a group assignment's worksheet has a Group column. In other languages it is one of
-        the columns between the name and the grade.
+        Only a group assignment's worksheet has a Group column. In other languages than English,
+        any column between the name and the grade could be that column.
         """
-        columns = [self.column({"group"})] if self.is_english else self._details
+        columns = [self.column({"group"})] if self.is_english else self._detail_columns
         members = defaultdict(list)
         for row in self.rows:
             for name in {normalize_text(row[column]) for column in columns} - {""}:
@@ -158,13 +158,13 @@ class Worksheet(Sheet):
         return members
 
     @property
-    def _details(self) -> list[int | None]:
+    def _detail_columns(self) -> list[int | None]:
         """The columns before the grade: ids, status, an override's dates, group and marker."""
-        return [at for at in range(self.grade or 0) if at not in (self.identifier, self.full_name)]
+        return [i for i in range(self.grade or 0) if i not in (self.identifier, self.full_name)]
 
     @cached_property
     def _status_columns(self) -> list[int | None]:
-        """Failing its heading, the status is what tells those with work from those without."""
+        """The "Status" column, or else those whose values separate rows with and without work."""
         if (named := self.column({"status"})) is not None:
             return [named]
 
@@ -172,10 +172,10 @@ class Worksheet(Sheet):
             rows = (row for row in self.rows if (row[self.submitted] != "-") == has_work)
             return {_state(row[column]) for row in rows}
 
-        return [at for at in self._details if states(at, True).isdisjoint(states(at, False))]
+        return [i for i in self._detail_columns if states(i, True).isdisjoint(states(i, False))]
 
     def _dates(self, row: TableRow) -> tuple[str, ...]:
-        return tuple(row[at] for at in self._details if dates.has_time(row[at]))
+        return tuple(row[i] for i in self._detail_columns if dates.has_time(row[i]))
 
     @cached_property
     def _usual_dates(self) -> tuple[str, ...]:
@@ -184,5 +184,5 @@ class Worksheet(Sheet):
 
 
 def _state(status: str) -> str:
-    """Moodle joins the parts of a status with dashes. The first is the submission's state."""
+    """Return the submission's state, which is the first of a status's dash-separated parts."""
     return re.split(r" -(?: |$)", status)[0]

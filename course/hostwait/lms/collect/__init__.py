@@ -1,1 +1,1 @@
-"""Unpacks an LMS's download of submissions into submitted/."""
+"""Unpacks an LMS's download of submissions into submitted/. Start reading at collector.py."""

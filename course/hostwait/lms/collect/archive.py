@@ -1,4 +1,4 @@
-"""Lists the files of a zip archive, or of a folder it was unpacked to, within limits."""
+"""Lists the files in a zip archive or a folder, and enforces limits on their number and size."""
 
 import io
 import os
@@ -21,33 +21,33 @@ MAX_ENTRIES = 20_000
 MAX_FILE_BYTES = 200 * 2**20
 MAX_TOTAL_BYTES = 2 * 2**30
 _MAX_INDEX_BYTES = MAX_ENTRIES * 300
-_CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
+_SYSTEM_FILES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 _TOO_MANY = f"It holds over {MAX_ENTRIES:,} files. Download the submissions in parts."
 
 
 @dataclass(frozen=True)
 class ArchiveEntry:
     name: str
-    """With forward slashes. It is matched and shown, and never used as a path."""
+    """The path in the archive, with forward slashes. It is untrusted: never open it as a path."""
     size: int
     open: Callable[[], IO[bytes]]
-    fault: str | None = None
-    """Why it must not be unpacked."""
+    error: str | None = None
+    """Why it is not safe to unpack this entry, or None if it is safe."""
 
     def copy_to(self, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            # zipfile stops at the declared size, so an entry that understates it fails its CRC.
+            # zipfile stops at the declared size, so an entry that is really larger fails its CRC.
             with self.open() as source, target.open("xb") as copy:
                 shutil.copyfileobj(source, copy)
-        except _DAMAGE as error:
+        except _ZIP_ERRORS as error:
             raise UserError(f"{self.name!r} is damaged ({error}). Download it again.") from None
 
 
 class _CappedFile(io.FileIO):
-    """zipfile reads its index in one piece, and a huge one would take minutes to go through."""
+    """Rejects a huge zip index, which zipfile would read in one call and parse for minutes."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size and size > _MAX_INDEX_BYTES:
@@ -56,12 +56,12 @@ class _CappedFile(io.FileIO):
 
 
 def entries(path: Path, stack: ExitStack) -> list[ArchiveEntry]:
-    """The files that a person put there. They can be opened until `stack` is closed."""
+    """List all but hidden and system files. They can be opened until `stack` is closed."""
     try:
         found = _walk(path) if path.is_dir() else _unzip(path, stack)
     except OSError as error:
         raise UserError(f"Cannot read it: {error.strerror}.") from None
-    except _DAMAGE:
+    except _ZIP_ERRORS:
         raise UserError("It is not a zip archive, or is cut short. Download it again.") from None
     if len(found) > MAX_ENTRIES:
         raise UserError(_TOO_MANY)
@@ -72,7 +72,7 @@ def entries(path: Path, stack: ExitStack) -> list[ArchiveEntry]:
                 f"{MAX_FILE_BYTES >> 20} MB. Take it out of the archive."
             )
     check_total(sum(entry.size for entry in found))
-    return [entry for entry in found if not any(map(_is_clutter, entry.name.split("/")))]
+    return [entry for entry in found if not any(map(_is_system_file, entry.name.split("/")))]
 
 
 def check_total(size: int) -> None:
@@ -82,31 +82,31 @@ def check_total(size: int) -> None:
         )
 
 
-def _is_clutter(part: str) -> bool:
-    return part.lower() in _CLUTTER or (part.startswith(".") and part not in (".", ".."))
+def _is_system_file(part: str) -> bool:
+    return part.lower() in _SYSTEM_FILES or (part.startswith(".") and part not in (".", ".."))
 
 
 def _unzip(path: Path, stack: ExitStack) -> list[ArchiveEntry]:
     archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(_CappedFile(path))))
     found = []
     for info in archive.infolist():
-        name = _name(info)
+        name = _decode_name(info)
         if name.endswith("/"):
             continue
-        # Other methods are rare, and zipfile unpacks them with no limit on memory.
+        # Other compression methods are rare, and zipfile unpacks them with no limit on memory.
         if info.flag_bits & _ENCRYPTED or info.compress_type not in (0, zipfile.ZIP_DEFLATED):
             raise UserError(
                 "It has a password or an unusual compression. Unpack it, and name the folder."
             )
-        fault = _fault(name, stat.S_ISLNK(info.external_attr >> 16))
-        found.append(ArchiveEntry(name, info.file_size, partial(archive.open, info), fault))
+        error = _path_problem(name, stat.S_ISLNK(info.external_attr >> 16))
+        found.append(ArchiveEntry(name, info.file_size, partial(archive.open, info), error))
     return found
 
 
-def _name(info: zipfile.ZipInfo) -> str:
+def _decode_name(info: zipfile.ZipInfo) -> str:
     name = info.filename
     if not info.flag_bits & _UTF8_NAME:
-        # macOS writes UTF-8 without saying so. Windows writes its console's code page.
+        # macOS writes UTF-8 without setting the flag. Windows uses its console's code page.
         with suppress(UnicodeError):
             raw = name.encode("cp437")
             name = raw.decode("cp850")
@@ -114,7 +114,7 @@ def _name(info: zipfile.ZipInfo) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
-def _fault(name: str, is_link: bool) -> str | None:
+def _path_problem(name: str, is_link: bool) -> str | None:
     if ".." in name.split("/") or re.match(r"/|[A-Za-z]:", name):
         return "its path leads out of the folder"
     return "it is a link, not a file" if is_link else None
@@ -125,8 +125,8 @@ def _walk(folder: Path) -> list[ArchiveEntry]:
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             name = unicodedata.normalize("NFC", path.relative_to(folder).as_posix())
-            fault = _fault(name, path.is_symlink() or not path.is_file())
-            found.append(ArchiveEntry(name, path.lstat().st_size, partial(io.FileIO, path), fault))
+            error = _path_problem(name, path.is_symlink() or not path.is_file())
+            found.append(ArchiveEntry(name, path.lstat().st_size, partial(io.FileIO, path), error))
         if len(found) > MAX_ENTRIES:
             break
     return sorted(found, key=lambda entry: entry.name)

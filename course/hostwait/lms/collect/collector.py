@@ -1,4 +1,4 @@
-"""Unpacks a Canvas or Moodle download into submitted/, and keeps whatever it replaces."""
+"""Unpacks a Canvas or Moodle download into submitted/. Replaced work moves to lms/replaced/."""
 
 import shutil
 from contextlib import ExitStack
@@ -35,17 +35,17 @@ class Collection:
 
 def collect(course: Course, lesson: str, path: Path) -> Collection:
     with course.lock(), course.gradebook() as gradebook, ExitStack() as stack:
-        known = LmsStore.read(course)
+        store = LmsStore.read(course)
         gitignore.ignore(course.root, path)
         temporary = stack.enter_context(staging.folder(course.root))
         try:
             found = download.group_by_student(archive.entries(path, stack))
-            if not _awaits_papers(course, lesson):
+            if not _has_only_dummy_uploads(course, lesson):
                 download.check_lesson(found, lesson, course.lessons())
-            result = _match(found, lesson, Students(course, gradebook, known))
+            result = _match(found, lesson, Students(course, gradebook, store))
             due = due_date(gradebook, lesson)
             result.notes += submission_times.set_times(
-                result.collected, found.kind, lesson, due, known
+                result.collected, found.kind, lesson, due, store
             )
             # Everything is unpacked before anything moves, so a damaged archive changes nothing.
             unpacked = 0
@@ -54,15 +54,15 @@ def collect(course: Course, lesson: str, path: Path) -> Collection:
                 archive.check_total(unpacked)  # Students' own zips count too.
         except UserError as error:
             raise UserError(f"Nothing was collected from {path}. {error}") from None
-        with known.writing(course):
+        with store.writing(course):
             gradebook.db.commit()
         for item in result.collected:
             _install(course, item, lesson, temporary / item.student)
     return result
 
 
-def _awaits_papers(course: Course, lesson: str) -> bool:
-    """On Canvas, students upload any notebook to an exam first, to get their paper in reply."""
+def _has_only_dummy_uploads(course: Course, lesson: str) -> bool:
+    """Whether an exam has only the dummy uploads that Canvas needs to send students the papers."""
     exam = exam_folder.ExamFolder(course.root, lesson)
     handed_in = (course.submitted(student, lesson) for student in course.submitters())
     return lesson in course.exams() and not any(map(exam.owners, handed_in))
@@ -70,17 +70,17 @@ def _awaits_papers(course: Course, lesson: str) -> bool:
 
 def _match(found: Download, lesson: str, students: Students) -> Collection:
     if found.kind == "moodle":
-        _set_groups_aside(found, students)
-    result = Collection(found.kind, unmatched=list(found.strays))
+        _remove_group_work(found, students)
+    result = Collection(found.kind, unmatched=list(found.unmatched))
     matches = students.match([each.owner for each in found.submissions], found.kind)
     if found.kind == "moodle":
-        _drop_namesakes(matches, found, students.store)
+        _drop_false_name_matches(matches, found, students.store)
     has_roster = bool(students.store.sources)
     misnamed = []
     for position, submission in enumerate(found.submissions):
         student = matches.students.get(position)
         if student is None and has_roster:
-            reason = _why_unmatched(submission, found.kind, matches.namesakes.get(position))
+            reason = _why_unmatched(submission, found.kind, matches.ambiguous.get(position))
             result.unmatched += [(upload.entry.name, reason) for upload in submission.uploads]
             continue
         if student is None:
@@ -94,10 +94,10 @@ def _match(found: Download, lesson: str, students: Students) -> Collection:
         result.collected.append(Collected(student, submission, remarks=remarks))
     if not result.collected:
         lines = [f"{name!r}: {reason}" for name, reason in result.unmatched]
-        raise UserError("\n  ".join(["No file is that of a student of this course:", *lines]))
+        raise UserError("\n  ".join(["No file belongs to a student of this course:", *lines]))
     if misnamed:
         result.notes.append(
-            "Canvas files a group's work under the group's name and one member's id. These alone "
+            "Canvas stores a group's work under the group's name and one member's id. Only these "
             f"get a grade for it, and other members show as missing: {list_ids(misnamed)}."
         )
     if not has_roster:
@@ -113,12 +113,12 @@ def _match(found: Download, lesson: str, students: Students) -> Collection:
     return result
 
 
-def _set_groups_aside(found: Download, students: Students) -> None:
-    """Moodle numbers a group's work with the group's id, which may equal a participant's."""
+def _remove_group_work(found: Download, students: Students) -> None:
+    """Remove group work. Moodle labels it with the group's id, which may equal a participant's."""
     groups: dict[str, list[str]] = {}
-    for copy in reversed(students.store.worksheets):
-        for name, members in moodle.Worksheet.of(copy).groups().items():
-            groups[name] = [copy.students[member] for member in members]
+    for saved in reversed(students.store.worksheets):
+        for name, members in moodle.Worksheet.of(saved).groups().items():
+            groups[name] = [saved.students[member] for member in members]
     people = {normalize_text(person.name) for person in students.known.values()}
     for submission in list(found.submissions):
         name = submission.owner.name
@@ -127,34 +127,34 @@ def _set_groups_aside(found: Download, students: Students) -> None:
                 f"it is the work of the group {name} ({list_ids(groups[normalize_text(name)])}); "
                 "to grade it, copy it to submitted/STUDENT/LESSON/ for each member"
             )
-            found.strays += [(upload.entry.name, reason) for upload in submission.uploads]
+            found.unmatched += [(upload.entry.name, reason) for upload in submission.uploads]
             found.submissions.remove(submission)
 
 
-def _drop_namesakes(matches: Matches, found: Download, known: LmsStore) -> None:
-    """Someone whom this assignment's worksheet gives another number is someone else."""
-    numbers = {found.submissions[at].owner.lms_id: who for at, who in matches.students.items()}
-    for copy in known.worksheets:
-        if len(numbers.items() & copy.students.items()) > len(matches.by_name):
+def _drop_false_name_matches(matches: Matches, found: Download, store: LmsStore) -> None:
+    """Undo a match by name if this assignment's worksheet gives that student another number."""
+    numbers = {found.submissions[i].owner.lms_id: who for i, who in matches.students.items()}
+    for saved in store.worksheets:
+        if len(numbers.items() & saved.students.items()) > len(matches.by_name):
             for position in matches.by_name:
-                if matches.students.get(position) in copy.students.values():
+                if matches.students.get(position) in saved.students.values():
                     del matches.students[position]
 
 
-def _why_unmatched(submission: Submission, kind: str, namesakes: list[str] | None) -> str:
+def _why_unmatched(submission: Submission, kind: str, ambiguous: list[str] | None) -> str:
     number = submission.owner.lms_id
     if number.startswith("anon_"):
         return "it is anonymous; turn off anonymous grading in Canvas and download again"
     roster = "a fresh Canvas gradebook" if kind == "canvas" else "this assignment's worksheet"
     who = "Canvas user" if kind == "canvas" else "participant"
-    doubt = f", and the name could be {' or '.join(namesakes)}" if namesakes else ""
-    if kind == "moodle" and not namesakes:
-        doubt = f" as {submission.owner.name}, which may be a group" * bool(submission.owner.name)
-    return f"{who} {number} is on no roster{doubt}; run `hostwait roster` on {roster}"
+    detail = f", and the name could be {' or '.join(ambiguous)}" if ambiguous else ""
+    if kind == "moodle" and not ambiguous:
+        detail = f" as {submission.owner.name}, which may be a group" * bool(submission.owner.name)
+    return f"{who} {number} is on no roster{detail}; run `hostwait roster` on {roster}"
 
 
 def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
-    """Returns how many bytes the submission takes."""
+    """Unpack a submission into the temporary `folder`, and return its size in bytes."""
     item.remarks += download.write_files(item.submission, lesson, folder)
     names = [upload.entry.name for upload in item.submission.uploads]
     time = f"{item.handed_in:%Y-%m-%d %H:%M:%S.%f} UTC" if item.handed_in else ""
@@ -167,39 +167,39 @@ def _stage(item: Collected, lesson: str, kind: str, folder: Path) -> int:
 def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None:
     target = course.submitted(item.student, lesson)
     target.parent.mkdir(parents=True, exist_ok=True)
-    work = _work(staged)
-    if target.exists() and _work(target) == work:
+    work = _file_hashes(staged)
+    if target.exists() and _file_hashes(target) == work:
         item.change = "unchanged"
-        if item.is_listed and _stamp(staged) != _stamp(target):
+        if item.time_from_lms and _time_of(staged) != _time_of(target):
             result_writer.withdraw_feedback(course, item.student, lesson)
         (staged / ORIGIN).replace(target / ORIGIN)
         if item.handed_in:
             (staged / TIMESTAMP).replace(target / TIMESTAMP)
-        elif item.is_listed:
+        elif item.time_from_lms:
             (target / TIMESTAMP).unlink(missing_ok=True)
         return
     if target.exists():
-        shelf = course.root / lms_store.FOLDER / "replaced" / item.student / lesson
-        shelf.mkdir(parents=True, exist_ok=True)
-        earlier = [path for path in shelf.iterdir() if path.name.isdecimal()]
-        if any(_work(path) == work for path in earlier):
+        backups = course.root / lms_store.FOLDER / "replaced" / item.student / lesson
+        backups.mkdir(parents=True, exist_ok=True)
+        earlier = [path for path in backups.iterdir() if path.name.isdecimal()]
+        if any(_file_hashes(path) == work for path in earlier):
             item.remarks.append("back to a version that was replaced before: an old download?")
-        if not item.submission.late and _stamp(staged) and _stamp(staged) == _stamp(target):
+        if not item.submission.late and _time_of(staged) and _time_of(staged) == _time_of(target):
             item.remarks.append("new work with the old time: is the worksheet out of date?")
-        kept = shelf / str(max((int(path.name) for path in earlier), default=0) + 1)
+        backup = backups / str(max((int(path.name) for path in earlier), default=0) + 1)
         result_writer.withdraw_feedback(course, item.student, lesson)
-        shutil.move(target, kept)
+        shutil.move(target, backup)
         item.change = "replaced"
-        item.remarks.append(f"the earlier one is in {kept.relative_to(course.root).as_posix()}")
+        item.remarks.append(f"the earlier one is in {backup.relative_to(course.root).as_posix()}")
     shutil.move(staged, target)
 
 
-def _stamp(folder: Path) -> bytes:
+def _time_of(folder: Path) -> bytes:
     path = folder / TIMESTAMP
     return path.read_bytes() if files.is_plain(path) else b""
 
 
-def _work(folder: Path) -> dict[Path, bytes]:
+def _file_hashes(folder: Path) -> dict[Path, bytes]:
     return {
         path.relative_to(folder): files.sha256(path)
         for path in work_in(folder)

@@ -1,4 +1,4 @@
-"""Settles when each collected submission came in, and names those for which that is not certain."""
+"""Works out the time of each collected submission, and reports those whose time is uncertain."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -9,8 +9,8 @@ from hostwait.lms.collect.download import Submission
 from hostwait.lms.roster.importer import list_ids
 from hostwait.lms.roster.table import TableRow
 
-_WIDEST_ZONE_GAP = timedelta(hours=26)
-_IN_ENGLISH = (
+_MAX_ZONE_DIFFERENCE = timedelta(hours=26)
+_USE_ENGLISH = (
     "switch Moodle to English, whose worksheet says who was late. Download it again, run "
     "`hostwait roster` on it, and collect again"
 )
@@ -21,22 +21,22 @@ class Collected:
     student: str
     submission: Submission
     handed_in: datetime | None = None
-    """In UTC, as nbgrader keeps times."""
+    """In UTC, which is how nbgrader stores times."""
     is_estimate: bool = False
-    """Whether that time was made up from the due date, to agree with the LMS's verdict."""
-    is_listed: bool = False
-    """Whether the LMS said anything of its time. If so, an earlier time no longer holds."""
+    """Whether `handed_in` was derived from the due date, to agree with the LMS about lateness."""
+    time_from_lms: bool = False
+    """Whether the LMS gave a time or a late flag. If so, the time stored earlier is discarded."""
     change: str = "new"
     remarks: list[str] = field(default_factory=list)
 
 
 def set_times(
-    items: list[Collected], kind: str, lesson: str, due: datetime | None, known: LmsStore
+    items: list[Collected], kind: str, lesson: str, due: datetime | None, store: LmsStore
 ) -> list[str]:
-    """Make each time agree with the LMS, whose verdict knows zones and extensions. Gives notes."""
-    notes = _read_worksheets(items, due, known) if kind == "moodle" else []
+    """Make times agree with the LMS's late flag, which knows zones and extensions. Return notes."""
+    notes = _read_worksheets(items, due, store) if kind == "moodle" else []
     for item in items:
-        item.is_listed |= item.submission.late is not None
+        item.time_from_lms |= item.submission.late is not None
     if due is None:
         if any(item.submission.late for item in items):
             notes.append(
@@ -44,7 +44,7 @@ def set_times(
                 "nbgrader's late penalties, set one and collect again."
             )
         return notes
-    close = []
+    near_due = []
     for item in items:
         given = item.handed_in
         if item.submission.late:
@@ -53,26 +53,26 @@ def set_times(
             item.handed_in = min(item.handed_in, due)
         elif item.handed_in:
             item.submission.late = item.handed_in > due
-            close += [item.student] * (abs(item.handed_in - due) < _WIDEST_ZONE_GAP)
+            near_due += [item.student] * (abs(item.handed_in - due) < _MAX_ZONE_DIFFERENCE)
         item.is_estimate = item.handed_in != given
-    if close:
+    if near_due:
         notes.append(
             f"The worksheet's times were read as {due.replace(tzinfo=UTC).astimezone():%Z}, this "
-            f"machine's time zone. That decides whether these were late: {list_ids(close)}. If "
-            f"Moodle shows you another zone, {_IN_ENGLISH}."
+            f"machine's time zone. That decides whether these were late: {list_ids(near_due)}. If "
+            f"Moodle shows you another zone, {_USE_ENGLISH}."
         )
     return notes
 
 
-def _read_worksheets(items: list[Collected], due: datetime | None, known: LmsStore) -> list[str]:
-    """Moodle's download says nothing of time, nor of drafts. Its worksheet does."""
+def _read_worksheets(items: list[Collected], due: datetime | None, store: LmsStore) -> list[str]:
+    """Read times and draft states from the worksheets, because Moodle's download has neither."""
     rows: dict[tuple[str, str], tuple[moodle.Worksheet, TableRow]] = {}
-    for copy in reversed(known.worksheets):
-        sheet = moodle.Worksheet.of(copy)
+    for saved in reversed(store.worksheets):
+        sheet = moodle.Worksheet.of(saved)
         for row in sheet.rows:
             participant = sheet.participant(row)
-            rows[participant, copy.students[participant]] = sheet, row
-    unlisted, doubtful, drafts = [], [], []
+            rows[participant, saved.students[participant]] = sheet, row
+    unlisted, uncertain, drafts = [], [], []
     for item in items:
         sheet_and_row = rows.get((item.submission.owner.lms_id, item.student))
         if not sheet_and_row:
@@ -84,19 +84,19 @@ def _read_worksheets(items: list[Collected], due: datetime | None, known: LmsSto
             drafts.append(item.student)
         if row[sheet.submitted] in ("", "-") and sheet.is_late(row) is None:
             unlisted.append(item.student)
-        elif doubt := _take_time(item, sheet, row, due):
-            item.remarks.append(doubt)
-            doubtful.append(item.student)
+        elif reason := _read_time(item, sheet, row, due):
+            item.remarks.append(reason)
+            uncertain.append(item.student)
     notes = []
     if drafts:
         notes.append(
             f"Drafts that were never submitted in Moodle, and will be graded: {list_ids(drafts)}. "
             f"To leave one out, move its folder out of submitted/."
         )
-    if doubtful:
+    if uncertain:
         notes.append(
-            f"Not known to be late, and so not penalised: {list_ids(doubtful)}. If lateness "
-            f"matters, {_IN_ENGLISH}."
+            f"Not known to be late, and so not penalised: {list_ids(uncertain)}. If lateness "
+            f"matters, {_USE_ENGLISH}."
         )
     if unlisted:
         notes.append(
@@ -107,11 +107,11 @@ def _read_worksheets(items: list[Collected], due: datetime | None, known: LmsSto
     return notes
 
 
-def _take_time(
+def _read_time(
     item: Collected, sheet: moodle.Worksheet, row: TableRow, due: datetime | None
 ) -> str:
-    """Returns why the worksheet leaves it open whether the work was late, if it does."""
-    item.is_listed, item.submission.late = True, sheet.is_late(row)
+    """Set the item's time from its row. Return why its lateness is uncertain, or else ""."""
+    item.time_from_lms, item.submission.late = True, sheet.is_late(row)
     local = sheet.handed_in(row)
     item.handed_in = local and local.astimezone(UTC).replace(tzinfo=None)
     if item.handed_in is None and item.submission.late:

@@ -1,1 +1,1 @@
-"""Writes what leaves the course: grades, feedback for the LMS, and the class report."""
+"""Exports grades, feedback and the class report. Start at csv_export.py, then read upload.py."""

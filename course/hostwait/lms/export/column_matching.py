@@ -1,4 +1,4 @@
-"""Decides which Canvas column or Moodle worksheet is a lesson's, or asks."""
+"""Finds the Canvas column or Moodle worksheet for a lesson. If unsure, it asks the instructor."""
 
 import json
 import re
@@ -28,8 +28,8 @@ def canvas_column(
     earlier: str | None,
     holds_other_grades: Callable[[str], bool],
 ) -> str | None:
-    """The heading of the lesson's column. `earlier` is the one that it went into last time."""
-    titles = {sheet.header.cells[at]: title for at, title in sheet.assignments().items()}
+    """Return the heading of the lesson's column, or None. `earlier` is the heading used last."""
+    titles = {sheet.header.cells[i]: title for i, title in sheet.assignments().items()}
     if not wanted and earlier in titles:
         return earlier
     name = normalize_text(wanted or lesson)
@@ -59,7 +59,7 @@ def canvas_column(
 
 
 def _is_title(title: str, lesson: str) -> bool:
-    """Whether it is the lesson's words with only a label, as "HW 3: Total loss" is."""
+    """Whether `title` is the lesson's name after an optional label, as in "HW 3: Total loss"."""
     before, words, after = normalize_text(title).partition(
         normalize_text(lesson).lstrip("0123456789") or "\0"
     )
@@ -67,19 +67,19 @@ def _is_title(title: str, lesson: str) -> bool:
 
 
 def mentions(title: str, lesson: str) -> bool:
-    """Both "HW 3: Total loss" and "Lesson 8" mention 08_total_loss. Its quiz is other work."""
+    """Whether `title` refers to `lesson`. "Lesson 8" fits 08_total_loss, but not its quiz."""
     if set(_OTHER_WORK.findall(title.lower())).difference(_OTHER_WORK.findall(lesson.lower())):
         return False
     count, words = re.findall(r"(\d*)(.*)", lesson)[0]
     phrase = r"[\W_]*(?:and[\W_]*)?".join(re.findall(r"[^\W_]+", words))
     if words.strip("_").isalpha():
-        phrase += r"(?! +[a-z])"  # One word is weak evidence: "Capstone proposal" is other work.
+        phrase += r"(?! +[a-z])"  # "Capstone proposal" is not the lesson "capstone".
     patterns = [phrase, count and rf"(?:lesson|hostwait)[\W_]*0*{int(count)}"]
     return any(re.search(rf"(?<![a-z]){each}(?![^\W_])", title, re.I) for each in patterns if each)
 
 
 def earlier_columns(course: Course) -> dict[str, str]:
-    """The heading that each lesson last went into. Without this record, `export` asks again."""
+    """Return each lesson's heading in the last export. If this is lost, `export` asks again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         fields = json.loads(_columns_file(course).read_bytes())
         if fields["version"] <= lms_store.VERSION:
@@ -91,7 +91,7 @@ def remember_columns(course: Course, columns: dict[str, str]) -> None:
     earlier = earlier_columns(course)
     kept = {lesson: head for lesson, head in earlier.items() if head not in columns.values()}
     if kept | columns != earlier:
-        # Grades must be able to leave a course whose disk is full or read-only.
+        # Ignore a failed write, so that export still works when the disk is full or read-only.
         with suppress(UserError), replacing(_columns_file(course)) as draft:
             draft.write_text(lms_store.versioned({"columns": kept | columns}), encoding="utf-8")
 
@@ -100,30 +100,29 @@ def _columns_file(course: Course) -> Path:
     return course.root / lms_store.FOLDER / "columns.json"
 
 
-def worksheet(known: LmsStore, lesson: str, lessons: list[str]) -> ImportedFile | None:
-    """Participant numbers tie a worksheet to a download. Failing those, its name does."""
+def worksheet(store: LmsStore, lesson: str, lessons: list[str]) -> ImportedFile | None:
+    """Find the lesson's worksheet by participant numbers, by file name, or by elimination."""
 
-    def shares_numbers(copy: ImportedFile, lesson: str) -> bool:
-        collected = known.participants.get(lesson, {})
-        same = [copy.students[n] == collected[n] for n in collected if n in copy.students]
+    def shares_numbers(saved: ImportedFile, lesson: str) -> bool:
+        collected = store.participants.get(lesson, {})
+        same = [saved.students[n] == collected[n] for n in collected if n in saved.students]
         return 2 * sum(same) > len(same)
 
-    def is_free(copy: ImportedFile) -> bool:
-        sheet = moodle.Worksheet.of(copy)
-        claimed = any(shares_numbers(copy, name) or mentions(copy.name, name) for name in lessons)
+    def is_unused(saved: ImportedFile) -> bool:
+        sheet = moodle.Worksheet.of(saved)
+        claimed = any(shares_numbers(saved, name) or mentions(saved.name, name) for name in lessons)
         return not claimed and not any(row[sheet.grade] for row in sheet.rows)
 
-    copies = known.worksheets
-    if lesson in known.participants:
-        return next((copy for copy in copies if shares_numbers(copy, lesson)), None)
-    if named := [copy for copy in copies if mentions(copy.name, lesson)]:
+    if lesson in store.participants:
+        return next((saved for saved in store.worksheets if shares_numbers(saved, lesson)), None)
+    if named := [saved for saved in store.worksheets if mentions(saved.name, lesson)]:
         return named[0]
-    free = list(filter(is_free, copies))
-    return free[0] if len(free) == 1 else None
+    unused = list(filter(is_unused, store.worksheets))
+    return unused[0] if len(unused) == 1 else None
 
 
 def no_worksheet(lessons: list[str]) -> UserError:
     return UserError(
-        f"No imported worksheet is known to be that of {' or '.join(lessons)}. Each Moodle "
+        f"No imported worksheet is known to belong to {' or '.join(lessons)}. Each Moodle "
         "assignment has its own: run `hostwait roster` on it, with the lesson in its file name."
     )

@@ -1,4 +1,4 @@
-"""Writes grades as a plain CSV, a row for each student and lesson."""
+"""Writes grades as a plain CSV, with one row for each student and lesson."""
 
 import csv
 import io
@@ -29,7 +29,7 @@ class Export:
 
 
 def handed_in(course: Course, wanted: str | None) -> Grades:
-    """The rows of the lesson that `wanted` names, or of each lesson that anyone has handed in."""
+    """Return the grade rows of the lesson `wanted`, or of every lesson that has submissions."""
     grades = {lesson: results.rows(course, lesson) for lesson in course.lessons(wanted)}
     return {
         lesson: rows
@@ -39,7 +39,7 @@ def handed_in(course: Course, wanted: str | None) -> Grades:
 
 
 def usual_maximum(rows: list[results.GradeRow]) -> float:
-    """What most of the class was graded out of. One student's exam key may have been edited."""
+    """Return the most common maximum score. It varies if a student's exam key was edited."""
     return max(multimode(row.max_score for row in rows), default=0.0)
 
 
@@ -68,7 +68,7 @@ def to_csv(course: Course, wanted: str | None) -> Export:
 
 
 def withheld_notes(rows: list[results.GradeRow]) -> list[str]:
-    """A line for each reason why work that was handed in has no score, with the students."""
+    """Return a line for each reason why submitted work has no score, listing the students."""
     students = defaultdict(list)
     for row in rows:
         if row.withheld and row.status is not Status.MISSING:

@@ -1,4 +1,4 @@
-"""The class report: one page that tells the instructor what to teach again."""
+"""Writes the class report: an HTML page of scores, pass rates and the most common mistakes."""
 
 import math
 import re
@@ -21,17 +21,17 @@ from hostwait.render import templates
 from hostwait.writing import replacing
 
 _SIGNATURE = '<meta name="generator" content="hostwait report">'
-_MOST_BARS = 21
+_MAX_BARS = 21
 _BLANK = "not-attempted"
-_BY_HAND = "manual-mark"
-_GENERAL = ("requirement", "assertion")
+_MANUAL = "manual-mark"
+_GENERIC_REASONS = ("requirement", "assertion")
 
 
 @dataclass
 class Mistake:
     phrase: str
     example: str
-    """What one of the students was told."""
+    """The diagnosis that one of the students received."""
     students: set[str] = field(default_factory=set)
     exercises: list[str] = field(default_factory=list)
 
@@ -56,13 +56,13 @@ class LessonSummary:
     graded: int
     """How many have current results. Some of them may still await a manual mark."""
     scores: list[float]
-    """The final ones, as an export gives them."""
+    """The final scores, which are the same as in an export."""
     late: int
     awaiting_marks: int
     exercises: list[ExerciseSummary]
     mistakes: list[Mistake]
     missing: list[str]
-    need_a_look: list[GradeRow]
+    needs_attention: list[GradeRow]
 
     @property
     def median(self) -> float:
@@ -78,9 +78,9 @@ class LessonSummary:
         return [exercise for exercise in self.exercises if exercise.pass_rate == lowest < 1]
 
     @property
-    def spread(self) -> list[tuple[str, int]]:
-        """A label and a count for each bar. Full marks have a bar to themselves."""
-        step = max(1, math.ceil(self.max_score / (_MOST_BARS - 1)))
+    def histogram(self) -> list[tuple[str, int]]:
+        """Return a label and a count for each bar. Full marks get a bar of their own."""
+        step = max(1, math.ceil(self.max_score / (_MAX_BARS - 1)))
         starts = range(0, math.ceil(self.max_score), step)
         below = Counter(max(s, 0) // step * step for s in self.scores if s < self.max_score)
         bars = [(f"{start}", below[start]) for start in starts]
@@ -88,13 +88,13 @@ class LessonSummary:
 
 
 def summarise(course: Course, lesson: str, rows: list[GradeRow]) -> LessonSummary:
-    """Work that is stale or under review is in no figure. It is listed to be looked at."""
+    """Compute a lesson's statistics. Work that is stale or under review is listed, not counted."""
     counted = [row for row in rows if row.score is not None and row.status is not Status.REVIEW]
     verdicts: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
-    # An exam's questions are named after their kinds, with a number from the second of a kind on.
+    # An exam question is named after its kind, and repeats get a suffix such as _2. Merge those.
     is_exam = lesson in course.exams()
     for row in counted:
-        for test in _as_marked(row):
+        for test in _final_verdicts(row):
             name = re.sub(r"_\d+$", "", test.exercise) if is_exam else test.exercise
             if test.mistake == short_answers.WRONG:
                 test = replace(test, mistake="gave a wrong short answer")
@@ -119,12 +119,12 @@ def summarise(course: Course, lesson: str, rows: list[GradeRow]) -> LessonSummar
         exercises=exercises,
         mistakes=_mistakes(verdicts),
         missing=[row.roster_id for row in rows if row.status is Status.MISSING],
-        need_a_look=[row for row in rows if row.status not in (Status.GRADED, Status.MISSING)],
+        needs_attention=[row for row in rows if row.status not in (Status.GRADED, Status.MISSING)],
     )
 
 
-def _as_marked(row: GradeRow) -> Iterator[Verdict]:
-    """A verdict for each cell that has a score, with the instructor's mark where there is one."""
+def _final_verdicts(row: GradeRow) -> Iterator[Verdict]:
+    """Yield a verdict for each scored cell. An instructor's manual mark overrides the test's."""
     tests = {test.grade_id: test for test in row.record.tests} if row.record else {}
     for cell, score in row.scores.items() if row.record else ():
         if score is None:
@@ -135,7 +135,7 @@ def _as_marked(row: GradeRow) -> Iterator[Verdict]:
         elif score >= test.points:
             yield Verdict(test.exercise, cell, test.points, score)
         elif test.reason in ("", _BLANK):
-            yield Verdict(test.exercise, cell, test.points, score, _BY_HAND)
+            yield Verdict(test.exercise, cell, test.points, score, _MANUAL)
         else:
             yield replace(test, earned=score)
 
@@ -149,7 +149,7 @@ def _outcome(tests: list[Verdict]) -> str:
 
 
 def _mistakes(verdicts: dict[str, dict[str, list[Verdict]]]) -> list[Mistake]:
-    """The commonest first. A student counts once, however many tests one mistake failed."""
+    """List mistakes, most common first. A student counts once, however many tests failed."""
     found: dict[str, Mistake] = {}
     for exercise, students in verdicts.items():
         for student, tests in students.items():
@@ -163,11 +163,11 @@ def _mistakes(verdicts: dict[str, dict[str, list[Verdict]]]) -> list[Mistake]:
 
 
 def _distinct_failures(tests: list[Verdict]) -> list[Verdict]:
-    """A test that fails for an earlier one's reason, or for no specific one, only echoes it."""
+    """Keep the first failure for each reason. A generic reason counts only if it comes first."""
     first: dict[str, Verdict] = {}
     for test in tests:
-        is_diagnosed = test.reason not in ("", _BLANK, _BY_HAND)
-        if is_diagnosed and not (first and test.reason in _GENERAL):
+        is_diagnosed = test.reason not in ("", _BLANK, _MANUAL)
+        if is_diagnosed and not (first and test.reason in _GENERIC_REASONS):
             first.setdefault(test.reason, test)
     return list(first.values())
 
@@ -202,5 +202,5 @@ def write(course: Course, wanted: str | None, path: Path) -> list[LessonSummary]
 
 
 def _percent(share: float) -> str:
-    """299 of 300 is not 100%, and 1 of 300 is not 0%."""
+    """Format a percentage, without rounding 299 of 300 up to 100% or 1 of 300 down to 0%."""
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"

@@ -1,4 +1,4 @@
-"""Packs one file for each student into the zip that Canvas or Moodle hands back to them.
+"""Builds the zip from which Canvas or Moodle gives each student their feedback or exam paper.
 
 The names are those that `infer_comment_context_from_filename` in Canvas's
 app/models/abstract_assignment.rb and Moodle's mod/assign/feedback/file/importziplib.php accept.
@@ -47,16 +47,16 @@ _NOTICE = (
 class PackResult:
     students: list[str]
     unreachable: list[str]
-    """Those for whom the LMS would ignore any file."""
+    """The students to whom the LMS cannot deliver a file."""
 
 
 def pack(
     course: Course, lesson: str, kind: str, files: Mapping[str, Path], path: Path
 ) -> PackResult:
-    """Write the zip that gives each student their file, under the assignment of `lesson`.
+    """Write the zip that gives each student their file, in the LMS's assignment for `lesson`.
 
-    Moodle needs only the assignment's worksheet, so it can carry files before anything is handed
-    in. Canvas cannot: it attaches a file only to an upload of that student in that assignment.
+    Moodle needs only the assignment's worksheet, so it can deliver files before anything is handed
+    in. Canvas cannot: it attaches a file only to that student's upload in that assignment.
     """
     _check_replaceable(path)
     gitignore.ignore(course.root, path)
@@ -66,11 +66,11 @@ def pack(
         archive.comment = _SIGNATURE
         for student, file in files.items():
             if student in numbers:
-                # Moodle cuts the name at underscores, and wants the number in second place.
+                # Moodle splits the name at underscores, and expects the number as the second part.
                 prefix = f"{student.replace('_', '-')}_{numbers[student]}_assignsubmission_file"
                 archive.writestr(f"{prefix}_{file.name}", file.read_bytes())
             elif kind == "canvas" and (name := _canvas_upload(course, student, lesson)):
-                archive.writestr(name, _fit_to_name(file, name))
+                archive.writestr(name, _convert_for_name(file, name))
             else:
                 packed.unreachable.append(student)
                 continue
@@ -103,7 +103,7 @@ def write_feedback(course: Course, lesson: str, kind: str, path: Path) -> list[s
 def write_papers(
     course: Course, exam: str, kind: str, papers: Mapping[str, Path], path: Path
 ) -> list[str]:
-    """Pack each student's exam paper as the file that the LMS hands back. Returns notes."""
+    """Pack each student's exam paper for the LMS to deliver. Returns notes."""
     if kind == "canvas" and not any(_canvas_upload(course, student, exam) for student in papers):
         raise UserError(
             "The papers are made, but Canvas gives a student a file only in reply to an upload. "
@@ -126,16 +126,16 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _participants(course: Course, lesson: str) -> dict[str, str]:
-    known = LmsStore.read(course)
-    copy = column_matching.worksheet(known, lesson, sorted({lesson, *course.lessons()}))
-    numbers = known.participants.get(lesson, {}) | (copy.students if copy else {})
+    store = LmsStore.read(course)
+    saved = column_matching.worksheet(store, lesson, sorted({lesson, *course.lessons()}))
+    numbers = store.participants.get(lesson, {}) | (saved.students if saved else {})
     if not numbers:
         raise column_matching.no_worksheet([lesson])
     return {student: number for number, student in numbers.items()}
 
 
 def _canvas_upload(course: Course, student: str, lesson: str) -> str | None:
-    """The name under which a file of the student's came in, the newest notebook by choice."""
+    """Return Canvas's name for one of the student's uploads, preferring the newest notebook."""
     origin = Origin.read(course.submitted(student, lesson))
     names = [PurePosixPath(name).name for name in origin.files]
     uploads = [
@@ -145,12 +145,12 @@ def _canvas_upload(course: Course, student: str, lesson: str) -> str | None:
     ]
     if not uploads or origin.lms != "canvas":
         return None
-    # Canvas takes a name whose last part starts with "link" for a URL, and ignores the file.
+    # Canvas treats a name whose last part starts with "link" as a URL, and ignores the file.
     return re.sub(r"_(?=link[^_]*$)", "_re-", max(uploads)[-1])
 
 
-def _fit_to_name(file: Path, name: str) -> bytes:
-    """Canvas gives the file the name of the student's upload, so it must open as that kind."""
+def _convert_for_name(file: Path, name: str) -> bytes:
+    """Convert `file` to the type of `name`, since Canvas names it after the student's upload."""
     if name.lower().endswith(".zip") and file.suffix != ".zip":
         with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as inner:
             inner.writestr(file.name, file.read_bytes())
@@ -161,8 +161,8 @@ def _fit_to_name(file: Path, name: str) -> bytes:
 
 
 def _as_notebook(page: str) -> str:
-    """The page as a cell's output, in the markup that Jupyter shows without being told to trust."""
-    # The page's styles would restyle all of Jupyter.
+    """Wrap an HTML page in a notebook, using only markup that Jupyter shows when untrusted."""
+    # Remove the page's styles, which would apply to all of Jupyter.
     body = re.sub(r"(?s)<(style|title)\b.*?</\1>|<!.*?>|</?(?:html|head|body|meta)\b.*?>", "", page)
     body = re.sub(r'(<span class="linenos">.*?)</span>', r"\1  </span>", body)
     body = re.sub(r"(?s)<nav>.*?</nav>", lambda nav: nav[0].replace("</a>", "</a><br>"), body)

@@ -1,4 +1,4 @@
-"""Writes the file that uploads final scores to Canvas or Moodle, and changes nothing else there."""
+"""Builds the CSV that uploads final scores to Canvas or Moodle without changing other grades."""
 
 import re
 from collections import defaultdict
@@ -40,9 +40,9 @@ class _FilledColumn:
 
 
 def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
-    copy = LmsStore.read(course).canvas
-    sheet = copy and canvas.Gradebook.find(table_of(copy.grid, copy.separator))
-    if not copy or not sheet:
+    saved = LmsStore.read(course).canvas
+    sheet = saved and canvas.Gradebook.find(table_of(saved.grid, saved.separator))
+    if not saved or not sheet:
         raise UserError(
             "No Canvas gradebook has been imported. Export it from Canvas's Grades page, "
             "and run `hostwait roster` on that file."
@@ -51,51 +51,51 @@ def to_canvas(course: Course, wanted: str | None, column: str | None) -> Export:
     if column and len(grades) > 1:
         raise UserError(f"--column is for one lesson. Name one of: {', '.join(grades)}.")
     user = sheet.column({"id"})
-    lines = {copy.students[row[user]]: row for row in sheet.rows if row[user] in copy.students}
+    lines = {saved.students[row[user]]: row for row in sheet.rows if row[user] in saved.students}
     earlier = column_matching.earlier_columns(course)
-    places = {
+    heading_of = {
         lesson: column_matching.canvas_column(
-            sheet, lesson, column, earlier.get(lesson), partial(_holds_others, sheet, lines, rows)
+            sheet, lesson, column, earlier.get(lesson), partial(_has_conflict, sheet, lines, rows)
         )
         for lesson, rows in grades.items()
     }
-    headings = [heading for heading in places.values() if heading]
+    headings = [heading for heading in heading_of.values() if heading]
     if shared := next((heading for heading in headings if headings.count(heading) > 1), None):
         raise UserError(f"{shared!r} fits several lessons. Name a lesson, and give --column.")
     notes, filled = [], {}
     first_grade = min(sheet.assignments(), default=len(sheet.headings))
     comma = _has_decimal_commas([row.cells[first_grade:] for row in sheet.rows])
     for lesson, rows in grades.items():
-        if heading := places[lesson]:
-            at = sheet.header.cells.index(heading)
+        if heading := heading_of[lesson]:
+            index = sheet.header.cells.index(heading)
         else:
-            at = sheet.add_assignment(lesson, _decimal(usual_maximum(rows), comma))
+            index = sheet.add_assignment(lesson, _decimal(usual_maximum(rows), comma))
             notes.append(
                 f"No column is named after {lesson}, so one was added. Canvas will ask which "
                 "assignment it is. To fill a column that is there, name the lesson and --column."
             )
-        maximum = sheet.points_row[at] if sheet.points_row else ""
+        maximum = sheet.points_row[index] if sheet.points_row else ""
         if maximum and number(maximum) is None:
             raise UserError(
-                f"Under {sheet.header[at]!r}, Points Possible is {maximum!r} and not a number. "
+                f"Under {sheet.header[index]!r}, Points Possible is {maximum!r} and not a number. "
                 "Export the gradebook again, and run `hostwait roster` on it."
             )
-        filled[lesson] = _fill(lines, at, rows, number(maximum), comma)
-        notes += [f"{lesson} goes into the column {sheet.header[at]!r}.", *filled[lesson].notes]
-    columns, left_out = _for_one_file(filled)
-    notes += [f"{lesson} is left out: {copy.name} has its grades already." for lesson in left_out]
+        filled[lesson] = _fill(lines, index, rows, number(maximum), comma)
+        notes += [f"{lesson} goes into the column {sheet.header[index]!r}.", *filled[lesson].notes]
+    columns, left_out = _pick_columns(filled)
+    notes += [f"{lesson} is left out: {saved.name} has its grades already." for lesson in left_out]
     column_matching.remember_columns(
-        course, {lesson: head for lesson, head in places.items() if head}
+        course, {lesson: head for lesson, head in heading_of.items() if head}
     )
     students = columns[0].students if columns else []
     grid = sheet.upload([each.column for each in columns], [lines[who] for who in students])
-    return _as_export(copy, grid, notes, list(grades))
+    return _as_export(saved, grid, notes, list(grades))
 
 
-def _for_one_file(filled: dict[str, _FilledColumn]) -> tuple[list[_FilledColumn], list[str]]:
-    """The columns to upload, which all have the same students, and the lessons that need none.
+def _pick_columns(filled: dict[str, _FilledColumn]) -> tuple[list[_FilledColumn], list[str]]:
+    """Return the columns that can share one file, and the unchanged lessons that were left out.
 
-    Canvas takes an empty cell as an order to remove the grade. No cell means "leave it as it is".
+    The columns must have the same students, because Canvas removes a grade whose cell is empty.
     """
 
     def have_same_students(columns: dict[str, _FilledColumn]) -> bool:
@@ -126,41 +126,41 @@ def to_moodle(course: Course, wanted: str | None) -> Export:
             "and run `hostwait roster` on that file."
         )
     grades = _graded(course, wanted)
-    copies = {
+    worksheets = {
         lesson: column_matching.worksheet(store, lesson, course.lessons()) for lesson in grades
     }
-    usable = {lesson: copy for lesson, copy in copies.items() if copy}
+    usable = {lesson: saved for lesson, saved in worksheets.items() if saved}
     if not usable:
         raise column_matching.no_worksheet(list(grades))
-    # A worksheet holds one lesson. Unless one was named, it is the one imported last.
-    copy = min(usable.values(), key=store.worksheets.index)
-    fitting = [lesson for lesson in usable if usable[lesson] is copy]
+    # A worksheet is for one lesson. If no lesson was named, use the worksheet imported last.
+    saved = min(usable.values(), key=store.worksheets.index)
+    fitting = [lesson for lesson in usable if usable[lesson] is saved]
     collected = [lesson for lesson in store.participants if lesson in fitting]
     if len(fitting) > 1 and not collected:
         raise UserError(
-            f"{copy.name} could be the worksheet of {' or '.join(fitting)}. "
+            f"{saved.name} could be the worksheet of {' or '.join(fitting)}. "
             f"Name one, as in `hostwait export {fitting[-1]} --to moodle`."
         )
     lesson = (collected or fitting)[-1]
-    sheet = moodle.Worksheet.of(copy)
+    sheet = moodle.Worksheet.of(saved)
     assert sheet.grade is not None, "it was a worksheet when it was imported"
     maximum = number(sheet.rows[0][sheet.maximum])
     if maximum is None:
         raise UserError(
-            f"{copy.name} has no maximum grade. Set the assignment's grade type to Point in "
+            f"{saved.name} has no maximum grade. Set the assignment's grade type to Point in "
             "Moodle, download the worksheet again, and run `hostwait roster` on it."
         )
-    lines = {copy.students[sheet.participant(row)]: row for row in sheet.rows}
+    lines = {saved.students[sheet.participant(row)]: row for row in sheet.rows}
     comma = _has_decimal_commas([[row[sheet.grade], row[sheet.maximum]] for row in sheet.rows])
     filled = _fill(lines, sheet.grade, grades[lesson], maximum, comma)
-    notes = [f"{lesson} goes into {copy.name}.", *filled.notes]
+    notes = [f"{lesson} goes into {saved.name}.", *filled.notes]
     notes += _moodle_warnings(sheet, {student: lines[student] for student in filled.changed})
     grid = sheet.upload([lines[student] for student in filled.students])
-    return _as_export(copy, grid, notes, [lesson])
+    return _as_export(saved, grid, notes, [lesson])
 
 
 def _moodle_warnings(sheet: moodle.Worksheet, changed: dict[str, TableRow]) -> list[str]:
-    """What the instructor should know of the rows whose grade the upload would change."""
+    """Return warnings about the rows whose grade the upload would change."""
     locked = sheet.column({"gradecanbechanged"})
     warnings: dict[str, Callable[[TableRow], object]] = {
         "Filled in, though Moodle has it as a draft": sheet.draft_status,
@@ -184,50 +184,50 @@ def _graded(course: Course, wanted: str | None) -> Grades:
     return grades
 
 
-def _holds_others(
+def _has_conflict(
     sheet: canvas.Gradebook, lines: dict[str, TableRow], rows: list[results.GradeRow], heading: str
 ) -> bool:
-    """Whether a column has any grade but the one that we would write there."""
-    at = sheet.header.cells.index(heading)
-    maximum = number(sheet.points_row[at]) if sheet.points_row else None
+    """Whether the column holds any grade that differs from the one that we would write."""
+    i = sheet.header.cells.index(heading)
+    maximum = number(sheet.points_row[i]) if sheet.points_row else None
     ours = {row.roster_id: _scaled(row, maximum) for row in rows if row.score is not None}
     return any(
-        line[at] and line[at].upper() not in _EXCUSED and number(line[at]) != ours.get(student, -1)
+        line[i] and line[i].upper() not in _EXCUSED and number(line[i]) != ours.get(student, -1)
         for student, line in lines.items()
     )
 
 
 def _scaled(row: results.GradeRow, maximum: float | None) -> float:
-    """The score out of the LMS's maximum. In an exam, each student's key has its own total."""
+    """Scale the score to the LMS's maximum. In an exam, each student's key has its own total."""
     assert row.score is not None, "only work with a score is scaled"
     return round(row.score * (maximum / row.max_score if maximum and row.max_score else 1), 2)
 
 
 def _fill(
     lines: dict[str, TableRow],
-    at: int,
+    index: int,
     rows: list[results.GradeRow],
     maximum: float | None,
     comma: bool,
 ) -> _FilledColumn:
-    """Put each final score in its cell of `lines`."""
-    filled, groups, changes = _FilledColumn(at), defaultdict(list), []
+    """Write each final score into column `index` of the student's row in `lines`."""
+    filled, groups, changes = _FilledColumn(index), defaultdict(list), []
     for row in rows:
         student, line = row.roster_id, lines.get(row.roster_id)
         if row.status is Status.MISSING:
             continue
         if line is None:
             groups["Handed in, but not in this file"].append(student)
-        elif line[at].upper() in _EXCUSED:
-            groups[f"Left as {line[at]}"].append(student)
+        elif line[index].upper() in _EXCUSED:
+            groups[f"Left as {line[index]}"].append(student)
         elif row.final_score is not None:
             score = _decimal(_scaled(row, maximum), comma)
-            if number(line[at]) != number(score):
+            if number(line[index]) != number(score):
                 filled.changed.append(student)
-                changes += [f"{student} from {line[at]} to {score}"] * bool(line[at])
+                changes += [f"{student} from {line[index]} to {score}"] * bool(line[index])
             if row.final_score > row.max_score:
                 groups["Above the maximum, which Moodle would skip"].append(student)
-            line.cells[at] = score
+            line.cells[index] = score
             filled.students.append(student)
     ours = usual_maximum(rows)
     scaled = f", scaled from {ours:g} points to {maximum:g}" if maximum and maximum != ours else ""
@@ -241,14 +241,14 @@ def _fill(
 
 
 def _as_export(
-    copy: ImportedFile, grid: list[list[str]], notes: list[str], lessons: list[str]
+    saved: ImportedFile, grid: list[list[str]], notes: list[str], lessons: list[str]
 ) -> Export:
     notes.append(
         "The file holds only these grades, so uploading it changes no other. The maximum and who "
-        f"is excused are as in {copy.name}, imported on {copy.imported}."
+        f"is excused are as in {saved.name}, imported on {saved.imported}."
     )
     safe = [list(map(escape_formula, row)) for row in grid]
-    return Export(csv_text(safe, copy.separator), notes, lessons)
+    return Export(csv_text(safe, saved.separator), notes, lessons)
 
 
 def _has_decimal_commas(grid: list[list[str]]) -> bool:

@@ -1,1 +1,1 @@
-"""A lesson as a Gradescope autograder, after docs/specs.md in gradescope/autograder_samples."""
+"""Runs a lesson as a Gradescope autograder: bundle.py builds the zip, and run.py grades."""

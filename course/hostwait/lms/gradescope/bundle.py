@@ -1,4 +1,4 @@
-"""Builds the zip that an instructor uploads. It carries hostwait itself, which PyPI does not."""
+"""Builds the autograder zip for Gradescope. It includes hostwait, which is not on PyPI."""
 
 import re
 import stat
@@ -17,7 +17,7 @@ from hostwait.notebooks.lesson import Lesson
 from hostwait.writing import replacing
 
 _SCRIPTS = ("setup.sh", "run_autograder")
-# The rest of an instructor's settings name their own folders and database, perhaps with a password.
+# Copy only these settings. The others name local folders and a database, perhaps with a password.
 _GRADING_SETTINGS = (
     ("GradeSubmission", "timeout"),
     ("GradeSubmission", "memory_mb"),
@@ -36,7 +36,7 @@ class Bundle:
 def build(
     course: Course, name: str, hidden_results: str = "after_due_date", needs_sandbox: bool = True
 ) -> Bundle:
-    """`hidden_results` is the visibility, in Gradescope's words, of tests with a hidden part."""
+    """Write NAME-gradescope.zip. `hidden_results` is Gradescope's visibility for hidden tests."""
     if name in course.exams():
         raise UserError(
             f"{name} is an exam, with a paper for each student. An autograder holds one lesson. "
@@ -46,7 +46,7 @@ def build(
     lesson = Lesson.read(notebook)
     here, version = Path(__file__).parent, metadata.version("hostwait")
     contents = {
-        # A checkout on Windows may have given the scripts line ends that bash refuses.
+        # Reading as text removes Windows line endings, which bash rejects.
         **{script: (here / script).read_text("utf-8").encode() for script in _SCRIPTS},
         "python-version": "{}.{}\n".format(*sys.version_info).encode(),
         "hidden-results": f"{hidden_results}\n".encode(),
@@ -58,7 +58,7 @@ def build(
             for relative, path in {**lesson.support, notebook.name: notebook}.items()
         },
         **{f"package/hostwait/{relative}": path.read_bytes() for relative, path in _package()},
-        # With this beside it, the package counts as installed and knows its own version.
+        # This file makes the package count as installed, so that it can find its own version.
         f"package/hostwait-{version}.dist-info/METADATA": (
             f"Metadata-Version: 2.1\nName: hostwait\nVersion: {version}\n".encode()
         ),
@@ -67,7 +67,7 @@ def build(
     with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for member, data in contents.items():
             info = zipfile.ZipInfo(member)
-            info.create_system = 3  # Unix, without which the mode would not count.
+            info.create_system = 3  # 3 means Unix. Otherwise the file mode is ignored.
             info.external_attr = (stat.S_IFREG | (0o755 if member in _SCRIPTS else 0o644)) << 16
             archive.writestr(info, data, zipfile.ZIP_DEFLATED)
     points = sum(exercise.points for exercise in lesson.exercises)
@@ -77,11 +77,11 @@ def build(
 
 
 def _requirements() -> Iterator[str]:
-    """hostwait's dependencies at the versions installed here, so that the scores are the same."""
+    """Pin hostwait's dependencies to the installed versions, so that the scores are the same."""
     for requirement in metadata.requires("hostwait") or ():
         if ";" not in requirement:
             name = re.split(r"[^\w.-]", requirement)[0]
-            # Without "+cu128" or conda's ".post100", which name builds that PyPI does not have.
+            # Drop "+cu128" or conda's ".post100", which name builds that PyPI does not have.
             version = re.split(r"\+|\.post", metadata.version(name))[0]
             yield f"{name}=={version}\n"
 
@@ -96,7 +96,7 @@ def _config(course: Course) -> str:
 
 
 def _package() -> Iterator[tuple[str, Path]]:
-    """Without the packaged lessons: the bundle holds the solutions of one lesson only."""
+    """Yield hostwait's files except its lessons, so that no other lesson's solutions are sent."""
     package = Path(hostwait.__file__).parent
     for path in sorted(package.rglob("*")):
         relative = path.relative_to(package)

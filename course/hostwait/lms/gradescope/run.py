@@ -1,4 +1,4 @@
-"""Runs in Gradescope's container: grades a class of one, as `hostwait grade` would."""
+"""Grades one submission in Gradescope's container, in the same way as `hostwait grade`."""
 
 import json
 import shutil
@@ -28,7 +28,7 @@ _WHEN_SHOWN = {
 
 
 def main(root: Path) -> None:
-    """A fault of the grader's own writes no results: Gradescope then shows an error, not a 0."""
+    """Write results.json. If grading fails, write nothing: Gradescope shows an error, not 0."""
     started = time.monotonic()
     settings = root / "source"
     no_sandbox = sandbox.unavailable()
@@ -46,11 +46,11 @@ def main(root: Path) -> None:
         )
     else:
         print("Grading inside hostwait's sandbox.")
-    when = (settings / "hidden-results").read_text("utf-8").strip()
+    hidden_results = (settings / "hidden-results").read_text("utf-8").strip()
     with tempfile.TemporaryDirectory() as scratch:
         course = Course(shutil.copytree(settings / "course", Path(scratch, "course")))
         [lesson] = course.lessons()
-        _hand_in(root / "submission", course.submitted(_STUDENT, lesson))
+        _copy_submission(root / "submission", course.submitted(_STUDENT, lesson))
         [graded] = autograde.grade(
             course, [lesson], autograde.GradingOptions(1, sandbox=not no_sandbox)
         )
@@ -58,13 +58,13 @@ def main(root: Path) -> None:
         if row.status is Status.UNGRADED:
             sys.exit(f"The submission was not graded. {row.message}")
         visible_parts = {}
-        if when != "visible" and _has_score(row):
+        if hidden_results != "visible" and _has_score(row):
             visible_parts = _visible_parts(Assignment(course, lesson), row, not no_sandbox)
     print(f"Status: {row.status}. {row.message}", *graded.warnings, sep="\n")
     if row.status is Status.REVIEW:
         print(f"No score was given. The tests alone would give {row.score:g}. Grade it by hand.")
     report = {
-        **as_results(row, visible_parts, when),
+        **as_results(row, visible_parts, hidden_results),
         "execution_time": round(time.monotonic() - started),
         "extra_data": {"status": row.status, "sandbox": not no_sandbox},
     }
@@ -73,16 +73,16 @@ def main(root: Path) -> None:
 
 
 def _has_score(row: GradeRow) -> bool:
-    """Written answers are marked in Gradescope itself, so they do not hold the score back."""
+    """Whether there is a score to show. Written answers are marked separately, in Gradescope."""
     return row.score is not None and row.status is not Status.REVIEW
 
 
 def _visible_parts(
     assignment: Assignment, row: GradeRow, sandboxed: bool
 ) -> dict[str, Verdict | None]:
-    """For each test with a hidden part, the result of its visible part, or None if it has none.
+    """Map each test that has a hidden part to the result of its visible part, or None.
 
-    They come from a run of the lesson as it was released, so they say nothing of a hidden test.
+    The results come from a run of the released lesson, so they reveal nothing about hidden tests.
     """
     course, full = assignment.course, assignment.common
     notebook = as_handed_out(course.directory, course.config, assignment.source)
@@ -97,8 +97,8 @@ def _visible_parts(
     }
 
 
-def _hand_in(submission: Path, folder: Path) -> None:
-    """Gradescope keeps the time and applies the late policy, so a timestamp.txt is left out."""
+def _copy_submission(submission: Path, folder: Path) -> None:
+    """Copy the work without any timestamp.txt, since Gradescope applies the late policy itself."""
     folder.mkdir(parents=True)
     work = {
         path.relative_to(submission).as_posix(): path
@@ -109,36 +109,36 @@ def _hand_in(submission: Path, folder: Path) -> None:
 
 
 def as_results(
-    row: GradeRow, visible_parts: Mapping[str, Verdict | None], when: str
+    row: GradeRow, visible_parts: Mapping[str, Verdict | None], hidden_results: str
 ) -> dict[str, Any]:
-    """Gradescope's results.json. The tests in `visible_parts` get the visibility `when`."""
+    """Build results.json, as specified in docs/specs.md of gradescope/autograder_samples."""
     repairs = row.record.repairs if row.record else []
-    said = [row.message]
+    messages = [row.message]
     if repairs:
-        said.append("\n".join(["The notebook was repaired before it was graded:", *repairs]))
+        messages.append("\n".join(["The notebook was repaired before it was graded:", *repairs]))
     # The default format would read a student's file name as HTML.
     formats = {"output_format": "text", "test_output_format": "text"}
     if not row.record or not _has_score(row):
-        said.append(
+        messages.append(
             "This submission has no score. Fix it and submit again, or ask your instructor."
         )
-        # The format asks for a total, or else for a list of tests that each have a score.
-        return {"output": "\n\n".join(filter(None, said)), **formats, "tests": []}
+        # Gradescope requires either a total or a list of tests that each have a score.
+        return {"output": "\n\n".join(filter(None, messages)), **formats, "tests": []}
     entries = []
     for test in row.record.tests:
         if part := visible_parts.get(test.grade_id):
             entries.append(_entry(part, f"{test.grade_id} (visible part)", "visible"))
-        visibility = when if test.grade_id in visible_parts else "visible"
+        visibility = hidden_results if test.grade_id in visible_parts else "visible"
         points = {"score": test.earned, "max_score": test.points}
         entries.append(_entry(test, test.grade_id, visibility) | points)
     if shown := [each["status"] for each in entries if each["visibility"] == "visible"]:
         kind = "visible tests" if visible_parts else "tests"
-        said.append(f"{shown.count('passed')} of {len(shown)} {kind} passed.")
+        messages.append(f"{shown.count('passed')} of {len(shown)} {kind} passed.")
     if visible_parts:
-        said.append(f"Hidden tests: {len(visible_parts)}. {_WHEN_SHOWN[when]}")
+        messages.append(f"Hidden tests: {len(visible_parts)}. {_WHEN_SHOWN[hidden_results]}")
     return {
         "score": sum(test.earned for test in row.record.tests),
-        "output": "\n\n".join(filter(None, said)),
+        "output": "\n\n".join(filter(None, messages)),
         **formats,
         "tests": entries,
     }

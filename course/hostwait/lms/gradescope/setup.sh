@@ -4,7 +4,7 @@ set -euo pipefail
 source=$(cd "$(dirname "$0")" && pwd)
 root=$(dirname "$source")
 
-# The base image's python3 is too old for hostwait, and Gradescope's own harness needs it as it is.
+# The base image's python3 is too old for hostwait, and Gradescope's harness needs it unchanged.
 # uv fetches another Python if the image has none of this version.
 if ! python3 -m pip --version; then
     apt-get update
@@ -21,8 +21,8 @@ python="$root/venv/bin/python"
     --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}"
 "$python" -m pip install --no-cache-dir --requirement "$source/requirements.txt"
 
-# A broken image should fail now, and not on a student's submission. This also makes the
-# gradebook, which would otherwise take seconds of every run.
+# A broken image should fail now, and not on a student's submission. This also creates the
+# gradebook, which would otherwise add seconds to every run.
 cd "$source/course"
 PYTHONPATH="$source/package" "$python" -m hostwait release
 "$python" -c "import torch"

@@ -1,1 +1,1 @@
-"""Reads a class list, a Canvas gradebook or a Moodle worksheet into the course."""
+"""Imports a class list, Canvas gradebook or Moodle worksheet. Start reading at importer.py."""

@@ -1,15 +1,15 @@
-"""A plain class list: any table with a column of ids, user names or email addresses."""
+"""Reads a plain class list: any table with a column of ids, user names or email addresses."""
 
 import re
 
 from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person, split_name
-from hostwait.lms.roster.sheet import HEADER_WITHIN, Sheet
+from hostwait.lms.roster.sheet import HEADER_SEARCH_ROWS, Sheet
 from hostwait.lms.roster.table import Table, TableRow, normalize_text
 
 
 def _headings(spellings: str) -> frozenset[str]:
-    """Each heading as it stands and after "student": "Student e-mail" as well as "E-mail"."""
+    """Normalize a comma-separated list of headings, and add each with the prefix "student"."""
     words = [normalize_text(word) for word in spellings.split(",")]
     return frozenset(words + [f"student{word}" for word in words])
 
@@ -43,7 +43,7 @@ _STUDENT = frozenset({"student"})
 _ROLES = (NUMBER, LOGIN, EMAIL, FIRST, LAST, FULL, LMS, _STUDENT)
 _IDS = NUMBER | LOGIN | EMAIL | _STUDENT
 _TOTAL = re.compile(r"(sub|grand )?totals?:?|sum|count|average|mean", re.IGNORECASE)
-_FIGURE = re.compile(r"=.*|[\d.,%]+( \w+)?")  # A formula, 25 or "25 students".
+_AMOUNT = re.compile(r"=.*|[\d.,%]+( \w+)?")  # A formula, 25 or "25 students".
 
 
 class ClassList(Sheet):
@@ -52,16 +52,16 @@ class ClassList(Sheet):
 
     @classmethod
     def find(cls, table: Table) -> "ClassList | None":
-        scores = [_score(row) for row in table.rows[:HEADER_WITHIN]]
+        scores = [_score(row) for row in table.rows[:HEADER_SEARCH_ROWS]]
         return cls(table, scores.index(max(scores))) if any(scores) else None
 
     @property
     def score(self) -> int:
-        """How much of the header was understood."""
+        """How many kinds of column were recognised in the header."""
         return _score(self.header)
 
     def people(self) -> list[Person]:
-        number, login, email, first, last, full, lms, student = map(self._only, _ROLES)
+        number, login, email, first, last, full, lms, student = map(self._column_for, _ROLES)
         # A column headed "Student" holds names, or ids as in our own export.
         if student is not None and any(" " in row[student] for row in self.rows):
             full, student = student if full is None else full, None
@@ -76,7 +76,7 @@ class ClassList(Sheet):
             self.notes.append(f"The ids come from the column {self.header[key]!r}.")
         people = []
         for row in self.rows:
-            if self._is_remark(row, key):
+            if self._is_non_student(row, key):
                 self.notes.append(f"Row {row.number} is not a student, and was left out.")
                 continue
             if not row[key]:
@@ -89,12 +89,12 @@ class ClassList(Sheet):
             people.append(Person(row.number, ids, *names, row[email], row[lms]))
         return people
 
-    def _only(self, role: frozenset[str]) -> int | None:
-        """The column for a role. An empty column is none, and two that differ are ambiguous."""
+    def _column_for(self, role: frozenset[str]) -> int | None:
+        """Find the non-empty column for `role`. Two id columns that disagree are an error."""
         found = [
             column
             for column, heading in enumerate(self.headings)
-            if _plain(self.header[column], heading) in role and any(r[column] for r in self.rows)
+            if _clean(self.header[column], heading) in role and any(r[column] for r in self.rows)
         ]
         if len(found) > 1 and role in (NUMBER, LOGIN, EMAIL):
             for row in self.rows:
@@ -107,9 +107,9 @@ class ClassList(Sheet):
         return found[0] if found else None
 
     def _is_total(self, row: TableRow, filled: list[str], key: int) -> bool:
-        """A label and figures. Sum, Mean and Count are also surnames and user names."""
+        """Whether the row is a label with totals. "Sum" or "Mean" may also be a student's name."""
         label, *rest = filled
-        if not _TOTAL.fullmatch(label) or not all(map(_FIGURE.fullmatch, rest)):
+        if not _TOTAL.fullmatch(label) or not all(map(_AMOUNT.fullmatch, rest)):
             return False
         if "total" in label.lower():
             return True
@@ -118,8 +118,8 @@ class ClassList(Sheet):
             row[key].isdecimal() and len(row[key]) in (others or range(3, 99))
         )
 
-    def _is_remark(self, row: TableRow, key: int) -> bool:
-        """A total, a comment or a line of prose, as registrars' programs add."""
+    def _is_non_student(self, row: TableRow, key: int) -> bool:
+        """Whether the row is a total, a comment or a footer, which registrars' software may add."""
         filled = [text for text in map(row.__getitem__, range(len(row.cells))) if text]
         if self._is_total(row, filled, key) or filled[0].startswith("# "):
             return True
@@ -127,22 +127,22 @@ class ClassList(Sheet):
         return is_prose and row is self.rows[-1] and bool(re.search(r"\d", filled[0]))
 
 
-def _plain(written: str, heading: str) -> str:
-    """A heading without its remark: "Email (university)" is "email", "Student #" a number."""
+def _clean(written: str, heading: str) -> str:
+    """Normalize a heading: "Email (work)" gives "email", and "Student #" "studentnumber"."""
     if heading == "student" and "#" in written:
         return "studentnumber"
     return normalize_text(re.sub(r"[(\[].*[)\]]", "", written)) or heading
 
 
 def _score(row: TableRow) -> int:
-    headings = {_plain(cell, normalize_text(cell)) for cell in row.cells}
+    headings = {_clean(cell, normalize_text(cell)) for cell in row.cells}
     return sum(bool(headings & role) for role in _ROLES) if headings & _IDS else 0
 
 
 def _names(first: str, last: str, full: str) -> tuple[str, str]:
     if not full or (first and last):
         return first, last
-    # Beside "Vorname" or "Surname", a column "Name" holds the other half.
+    # Next to a column such as "Vorname" or "Surname", "Name" holds the other part of the name.
     if (half := first or last) and half not in full:
         return first or full, last or full
     return split_name(full)

@@ -1,4 +1,4 @@
-"""Turns the bytes of a roster into text, or asks for their encoding."""
+"""Decodes the bytes of a roster. If the encoding is ambiguous, it asks the instructor for it."""
 
 from charset_normalizer import from_bytes
 
@@ -11,10 +11,10 @@ _UNICODE = ("ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and the name of its code page if that was not given and is not Unicode.
+    """Return the text, and the name of its code page if that had to be guessed.
 
-    A few names are too little text to tell one code page from another: the same byte is the ñ of
-    Muñoz and the ń of Kamiński. So a code page is accepted only where the likely ones agree.
+    A few names are too little text to identify a code page: the same byte is the ñ of Muñoz and
+    the ń of Kamiński. So a guess is accepted only if the likely code pages give the same text.
     """
     if encoding:
         try:
@@ -37,14 +37,14 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, str | None]:
     if not choices or b"\0" in data:
         raise UserError("It is not a table of text. Save it as CSV UTF-8 or xlsx.")
     problem = (
-        "It is not UTF-8, and its letters do not show which encoding it has. Save it as CSV UTF-8 "
+        "It is not UTF-8, and its encoding cannot be detected from the text. Save it as CSV UTF-8 "
         "or xlsx, or run the command again with the option that spells the names correctly:"
     )
     raise UserError("\n".join([problem, *choices]))
 
 
 def _sample(text: str) -> str:
-    """The words that have the most letters outside ASCII."""
+    """Return the words with the most non-ASCII letters, to show the effect of an encoding."""
     words = dict.fromkeys(text.translate(dict.fromkeys(map(ord, ',;"|'), " ")).split())
     foreign = sorted(words, key=lambda word: len(word) - len(word.encode()))
     sample = " ".join(word for word in foreign[:6] if not word.isascii())[:70]

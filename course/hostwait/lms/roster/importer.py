@@ -1,4 +1,4 @@
-"""Imports a class list, a Canvas gradebook or a Moodle worksheet: all of it, or nothing."""
+"""Imports a roster into nbgrader's gradebook. If any row is invalid, nothing is imported."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,7 +20,7 @@ _MAX_LISTED = 10
 class Imported:
     kind: str
     students: list[dict[str, str | None]]
-    """As nbgrader's gradebook now has them, in the file's order."""
+    """The students as nbgrader's gradebook now stores them, in the order of the file."""
     new: int
     notes: list[str]
 
@@ -40,10 +40,10 @@ def import_roster(course: Course, path: Path, encoding: str | None = None) -> Im
                 students.put(ids[-1], person, sheet.kind)
         except UserError as error:
             raise UserError(f"Nothing was imported from {path}. {error}") from None
-        notes = [*sheet.notes, *_changes(people, ids, matches, before)]
+        notes = [*sheet.notes, *_change_notes(people, ids, matches, before)]
         if absent := sorted(set(students.rows).difference(ids)):
             notes.append(f"Not in this file, and kept in the course: {list_ids(absent)}.")
-        _remember(store, sheet, path.name, people, ids)
+        _update_store(store, sheet, path.name, people, ids)
         columns = ("id", "first_name", "last_name", "email", "lms_user_id")
         shown = [{key: getattr(students.rows[student], key) for key in columns} for student in ids]
         with store.writing(course):
@@ -56,7 +56,7 @@ def list_ids(names: list[str]) -> str:
     return ", ".join(names[:_MAX_LISTED]) + more
 
 
-def _changes(
+def _change_notes(
     people: list[Person], ids: list[str], matches: Matches, before: dict[str, str]
 ) -> list[str]:
     notes = []
@@ -64,10 +64,10 @@ def _changes(
         old = before.get(student)
         if old and person.name and not spellings(old) & spellings(person.name):
             notes.append(f"Row {person.row}: {student} was {old}, and is now {person.name}.")
-        if position in matches.namesakes:
+        if position in matches.ambiguous:
             notes.append(
                 f"Row {person.row}: the name {person.name} alone does not tell whether this is "
-                f"{' or '.join(matches.namesakes[position])}, so it was added as {student}."
+                f"{' or '.join(matches.ambiguous[position])}, so it was added as {student}."
             )
     if aliased := [
         f"{person.ids[0]} is {student}"
@@ -80,7 +80,7 @@ def _changes(
     return notes
 
 
-def _remember(
+def _update_store(
     store: LmsStore, sheet: Sheet, name: str, people: list[Person], ids: list[str]
 ) -> None:
     numbers = {}
@@ -91,14 +91,14 @@ def _remember(
         numbers[person.lms_id] = student
     # Canvas reads commas and semicolons. Moodle reads commas unless it is told otherwise.
     separator = ";" if sheet.kind == "canvas" and sheet.table.separator == ";" else ","
-    copy = ImportedFile(name, f"{datetime.now():%Y-%m-%d %H:%M}", separator, sheet.grid(), numbers)
+    saved = ImportedFile(name, f"{datetime.now():%Y-%m-%d %H:%M}", separator, sheet.grid(), numbers)
     if sheet.kind == "canvas":
-        store.canvas = copy
+        store.canvas = saved
     elif sheet.kind == "moodle":
-        store.worksheets = [copy, *(old for old in store.worksheets if not _is_same(old, copy))]
+        store.worksheets = [saved, *(old for old in store.worksheets if not _is_same(old, saved))]
 
 
 def _is_same(old: ImportedFile, new: ImportedFile) -> bool:
-    """Whether two worksheets are of one assignment: they give the same students one number."""
+    """Whether two worksheets are for the same assignment, judging by their participant numbers."""
     shared = old.students.keys() & new.students.keys()
     return bool(shared) and all(old.students[key] == new.students[key] for key in shared)

@@ -1,4 +1,4 @@
-"""A student as one file describes them, and what makes an id safe and two names the same."""
+"""Defines `Person`, a student as one file describes them. Also compares names and checks ids."""
 
 import re
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNOREC
 class Person:
     row: int = 0
     ids: list[str] = field(default_factory=list)
-    """Every id that the file gives, the one to prefer first."""
+    """Every id that the file gives, with the preferred one first."""
     first_name: str = ""
     last_name: str = ""
     email: str = ""
@@ -26,7 +26,7 @@ class Person:
 
 
 def split_name(full: str) -> tuple[str, str]:
-    """The first and last name, from "Last, First" or "First Last"."""
+    """Split "Last, First" or "First Last" into the first name and the last name."""
     if "," in full:
         last, _, first = full.partition(",")
     else:
@@ -35,7 +35,7 @@ def split_name(full: str) -> tuple[str, str]:
 
 
 def spellings(name: str) -> set[str]:
-    """What a name may become in an LMS, which reorders it and drops spaces and punctuation."""
+    """Return the forms of a name in an LMS, which reorders it and drops spaces and punctuation."""
     words = [normalize_text(word) for word in re.split(r"[\s,]+", name)]
     return {"".join(words[start:] + words[:start]) for start in range(len(words))} - {""}
 
@@ -49,7 +49,7 @@ def could_be_one_name(one: str, other: str) -> bool:
 
 
 def is_part_of_name(one: str, other: str) -> bool:
-    """Whether either has all the words of the other. An initial stands for its word."""
+    """Whether one name contains all the words of the other. An initial matches its word."""
 
     def within(short: list[str], long: list[str]) -> bool:
         initials = [word[0] for word in long]
@@ -65,12 +65,12 @@ def id_from_name(name: str) -> str:
     return "-".join(filter(None, map(normalize_text, name.split())))[:60]
 
 
-def id_fault(student: str) -> str | None:
-    """Why `student` cannot be an id, which names a folder on any system and is used in globs."""
+def id_error(student: str) -> str | None:
+    """Return why `student` is not a valid id, or None. Ids are used in folder names and globs."""
     if re.fullmatch(r"\d[.,]\d+e\+?\d+|\d+[.,]0+", student, re.IGNORECASE):
         return "was rewritten as a number by a spreadsheet. Format the column as text"
-    if stray := re.search(r"[^\w.@+'-]", student):
-        return f"is unsafe: it holds {stray[0]!r}. Use letters, digits and . _ - @"
+    if bad_char := re.search(r"[^\w.@+'-]", student):
+        return f"is unsafe: it holds {bad_char[0]!r}. Use letters, digits and . _ - @"
     if not re.match(r"\w", student) or student.endswith("."):
         return "is unsafe: start it with a letter or digit, and do not end it with a dot"
     if _WINDOWS_DEVICE.fullmatch(student):

@@ -1,4 +1,4 @@
-"""What the three kinds of roster have in common: a header, and a student on each row."""
+"""Defines `Sheet`, the base class for a class list, a Canvas gradebook and a Moodle worksheet."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -8,13 +8,12 @@ from hostwait.errors import UserError
 from hostwait.lms.roster.people import Person
 from hostwait.lms.roster.table import Table, TableRow
 
-HEADER_WITHIN = 50
-"""How many rows are searched for the header."""
+HEADER_SEARCH_ROWS = 50
 
 
 class Sheet(ABC):
     kind: ClassVar[str]
-    """Stored in the course folder."""
+    """The format's identifier. It is stored in the course folder, so it must not change."""
     title: ClassVar[str]
 
     def __init__(self, table: Table, header_at: int) -> None:
@@ -27,14 +26,14 @@ class Sheet(ABC):
 
     @abstractmethod
     def people(self) -> list[Person]:
-        """The students, or a UserError that names the row."""
+        """Return the students, or raise a UserError that names the invalid row."""
 
     def column(self, headings: Collection[str]) -> int | None:
         return next((i for i, heading in enumerate(self.headings) if heading in headings), None)
 
     def check_shape(self) -> None:
-        if self.table.damage:
-            raise UserError(self.table.damage)
+        if self.table.parse_error:
+            raise UserError(self.table.parse_error)
         width = len(self.header.cells)
         for row in self.rows:
             if self.table.sheet is None and "".join(row.cells[width:]).strip():
@@ -44,7 +43,7 @@ class Sheet(ABC):
                 )
 
     def grid(self) -> list[list[str]]:
-        """The header and the rows, all of one width, without empty columns."""
+        """Return the header and the rows, padded to the same width, without empty columns."""
         rows = [self.header, *self.rows]
         used = [i for i in range(len(self.headings)) if any(row[i] for row in rows)]
         return [[row.cells[i] if i < len(row.cells) else "" for i in used] for row in rows]

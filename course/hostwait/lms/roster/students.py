@@ -1,8 +1,9 @@
-"""Finds the students of a file among those the course knows, under any of their ids."""
+"""Matches the people in a file to the course's students, by id, email address or name."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from nbgrader.api import Gradebook, Student
 
@@ -13,22 +14,22 @@ from hostwait.errors import UserError
 from hostwait.lms.roster.people import (
     Person,
     could_be_one_name,
-    id_fault,
+    id_error,
     id_from_name,
     is_part_of_name,
     spellings,
 )
 
-Keys = Callable[[Person], Iterable[str]]
+MatchKeys = Callable[[Person], Iterable[str]]
 
 
 @dataclass
 class Matches:
-    """Indexed by a person's position in the file."""
+    """The result of matching. Each key is a person's position in the file."""
 
     students: dict[int, str] = field(default_factory=dict)
     by_name: set[int] = field(default_factory=set)
-    namesakes: dict[int, list[str]] = field(default_factory=dict)
+    ambiguous: dict[int, list[str]] = field(default_factory=dict)
 
 
 class Students:
@@ -51,12 +52,10 @@ class Students:
                 self.known[student].ids.append(alias)
 
     def match(self, people: list[Person], kind: str) -> Matches:
-        """Try the surest evidence first. No student is given to two people."""
+        """Match people to students, most reliable evidence first. No student is matched twice."""
         found = Matches()
         everyones_names = {name for known in self.known.values() for name in _names(known)}
-
-        def link(ours: Keys, theirs: Keys, fits: Callable[[Person, Person], bool]) -> None:
-            self._link(people, found, ours, theirs, fits)
+        link = partial(self._link, people, found)
 
         def anyone(known: Person, person: Person) -> bool:
             return True
@@ -69,8 +68,8 @@ class Students:
             is_part = is_part_of_name(known.name, person.name)
             return is_part and everyones_names.isdisjoint(_names(person))
 
-        def nothing_against(known: Person, person: Person) -> bool:
-            """Namesakes differ in some id, if both have one of the same kind."""
+        def no_conflict(known: Person, person: Person) -> bool:
+            """Reject a match by name if both people have an id of the same kind that differs."""
             if known.email and person.email and kind != "canvas":
                 return False
             if kind == "canvas":
@@ -92,7 +91,7 @@ class Students:
         # A spreadsheet drops leading zeros, and a login is often the start of an address.
         link(_loose_ids, _loose_ids, same_name)
         sure = set(found.students)
-        link(_names, _names, nothing_against)
+        link(_names, _names, no_conflict)
         found.by_name = set(found.students) - sure
         return found
 
@@ -100,49 +99,49 @@ class Students:
         self,
         people: list[Person],
         found: Matches,
-        ours: Keys,
-        theirs: Keys,
+        known_keys: MatchKeys,
+        file_keys: MatchKeys,
         fits: Callable[[Person, Person], bool],
     ) -> None:
         taken = set(found.students.values())
         index = defaultdict(set)
         for student, known in self.known.items():
-            for key in ours(known) if student not in taken else ():
+            for key in known_keys(known) if student not in taken else ():
                 index[key].add(student)
         candidates = {}
         for position, person in enumerate(people):
             if position not in found.students:
-                near = {student for key in theirs(person) if key for student in index[key]}
+                near = {student for key in file_keys(person) if key for student in index[key]}
                 candidates[position] = sorted(s for s in near if fits(self.known[s], person))
-        wanted = Counter(student for students in candidates.values() for student in students)
+        claims = Counter(student for students in candidates.values() for student in students)
         for position, students in candidates.items():
-            if len(students) == 1 and wanted[students[0]] == 1:
+            if len(students) == 1 and claims[students[0]] == 1:
                 found.students[position] = students[0]
-            elif students and ours is _names:
-                found.namesakes[position] = students
+            elif students and known_keys is _names:
+                found.ambiguous[position] = students
 
-    def _participant_numbers(self) -> Keys:
+    def _participant_numbers(self) -> MatchKeys:
         numbers = defaultdict(list)
-        sheets = [copy.students for copy in self.store.worksheets]
+        sheets = [saved.students for saved in self.store.worksheets]
         for students in [*sheets, *self.store.participants.values()]:
             for participant, student in students.items():
                 numbers[student].append(participant)
         return lambda known: numbers[known.ids[0]]
 
     def new_id(self, person: Person, kind: str) -> str:
-        """The first of a person's ids that is safe and free."""
-        wishes = person.ids[:1] if kind == "list" else person.ids
+        """Choose an id for a new student: the first candidate that is valid and not in use."""
+        choices = person.ids[:1] if kind == "list" else person.ids
         if kind == "canvas":
-            wishes = [*wishes, person.lms_id, f"canvas-{person.lms_id}"]
+            choices = [*choices, person.lms_id, f"canvas-{person.lms_id}"]
         elif kind == "moodle":
             name = id_from_name(person.name) or "participant"
             by_name = [name] if person.name else []
-            wishes = [*wishes, person.email.lower(), *by_name, f"{name}-{person.lms_id}"]
-        for wish in wishes:
-            if wish and wish.casefold() not in self._taken and not id_fault(wish):
-                return wish
+            choices = [*choices, person.email.lower(), *by_name, f"{name}-{person.lms_id}"]
+        for choice in choices:
+            if choice and choice.casefold() not in self._taken and not id_error(choice):
+                return choice
         raise UserError(
-            f"Row {person.row}: the id {wishes[-1]!r} belongs to another student of this course."
+            f"Row {person.row}: the id {choices[-1]!r} belongs to another student of this course."
         )
 
     def put(self, student: str, person: Person, kind: str) -> None:
@@ -152,7 +151,7 @@ class Students:
             self.gradebook.db.add(self.rows[student])
         row = self.rows[student]
         self._taken.add(student.casefold())
-        # Moodle gives a name in one piece, and a roster's own halves are better than our cut.
+        # Moodle gives only a full name. Keep a roster's first and last name over our own split.
         stored = f"{row.first_name or ''} {row.last_name or ''}".strip()
         if person.name and (kind != "moodle" or stored != person.name):
             row.first_name, row.last_name = person.first_name or None, person.last_name or None

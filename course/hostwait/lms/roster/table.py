@@ -1,4 +1,4 @@
-"""Reads a CSV or xlsx file as rows of text, however it was saved."""
+"""Reads a CSV or xlsx file as rows of text, whatever its separator or encoding."""
 
 import csv
 import io
@@ -19,23 +19,23 @@ _MAX_COLUMNS = 2_000
 _SEPARATORS = ",;\t|"
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 # Spreadsheets protect text as ="007" or '007, and data frames write the id 7 as 7.0.
-_DISGUISES = re.compile(r"""^="(.*)"$|^'([\d=+@-].*)$|^(\d+)\.0$""")
+_ESCAPES = re.compile(r"""^="(.*)"$|^'([\d=+@-].*)$|^(\d+)\.0$""")
 _SAVE_AS = "Save it as CSV or xlsx."
 
 
 @dataclass
 class TableRow:
     number: int
-    """As a spreadsheet counts, from 1."""
+    """The row number that a spreadsheet shows, starting at 1."""
     cells: list[str]
-    """As they were in the file."""
+    """The cells exactly as they are in the file. Index the row to get a cleaned one."""
 
     def __getitem__(self, column: int | None) -> str:
-        """A cell as a person would read it, or "" where the row or the file has none."""
+        """Return a cell without extra spaces or spreadsheet escapes, or "" if it is missing."""
         if column is None or column >= len(self.cells):
             return ""
         text = " ".join(unicodedata.normalize("NFC", self.cells[column]).split())
-        return _DISGUISES.sub(r"\1\2\3", text)
+        return _ESCAPES.sub(r"\1\2\3", text)
 
     @property
     def headings(self) -> list[str]:
@@ -44,37 +44,37 @@ class TableRow:
 
 @dataclass
 class Table:
-    """One way to read a file: one sheet of a workbook, or text cut at one separator."""
+    """One way to read a file: one sheet of a workbook, or the text split at one separator."""
 
     rows: list[TableRow]
-    """Without the empty ones."""
+    """The rows that are not empty."""
     separator: str = ","
     sheet: str | None = None
     guessed_encoding: str | None = None
-    damage: str | None = None
-    """Why the rows cannot be trusted, should this reading be the right one."""
+    parse_error: str | None = None
+    """An error found while parsing. It is reported if this turns out to be the right table."""
 
 
 def normalize_text(text: str) -> str:
-    """Only the letters and digits, without case or accents: "Prénom(s)" is "prenoms"."""
+    """Keep only letters and digits, without case or accents: "Prénom(s)" becomes "prenoms"."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text.casefold())))
 
 
 def number(text: str) -> float | None:
-    """A number of points, with either decimal mark. Of two marks the last is the decimal one."""
+    """Parse a number with a decimal point or comma. If it has both, the last is the decimal one."""
     match = re.fullmatch(r"(-?[\d., ]*?\d)(?:[.,](\d+))?", text.strip())
     return float(f"{re.sub('[., ]', '', match[1])}.{match[2] or 0}") if match else None
 
 
-def readings(path: Path, encoding: str | None = None) -> list[Table]:
-    """Every way to read the file. The caller keeps the one in which it finds a header."""
+def read_candidates(path: Path, encoding: str | None = None) -> list[Table]:
+    """Read the file in every plausible way. The caller keeps the table that has a header."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read it: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
-        raise UserError(f"It is over {MAX_BYTES >> 20} MB, which no class list is.")
+        raise UserError(f"It is over {MAX_BYTES >> 20} MB, too large for a class list.")
     if data.startswith(b"PK\x03\x04"):
         return _sheets(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -94,7 +94,7 @@ def readings(path: Path, encoding: str | None = None) -> list[Table]:
 
 def _split(text: str, separator: str, guessed_encoding: str | None) -> Table:
     table = Table([], separator, guessed_encoding=guessed_encoding)
-    # With an extra line, a quote left open always makes a record of several lines.
+    # The extra line makes an unclosed quote always span several lines, which is checked below.
     lines = io.StringIO(text + "\n\n").readlines()
     padded = re.search(f'{re.escape(separator)} +"', text) is not None
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded)
@@ -108,7 +108,7 @@ def _split(text: str, separator: str, guessed_encoding: str | None) -> Table:
             if "".join(cells).strip():
                 table.rows.append(TableRow(count, cells))
     except csv.Error:
-        table.damage = f'Row {count + 1} opens a quotation mark (") and does not close it.'
+        table.parse_error = f'Row {count + 1} opens a quotation mark (") and does not close it.'
     return table
 
 
@@ -136,14 +136,14 @@ def _sheets(data: bytes) -> list[Table]:
             ]
     except UserError:
         raise
-    except Exception as error:  # openpyxl lets through whatever its parsers raise.
+    except Exception as error:  # openpyxl passes on any exception from its parsers.
         raise UserError(f"The workbook is damaged ({error}). Save it again.") from None
 
 
 def _sheet(values: Any, formulas: Any) -> Table:
     table = Table([], sheet=values.title)
     for sheet in (values, formulas):
-        sheet.reset_dimensions()  # Some programs state a wrong size, which would cut the list.
+        sheet.reset_dimensions()  # Some programs store a wrong size, which would lose rows.
     for count, (row, written) in enumerate(zip(values.rows, formulas.rows, strict=True), 1):
         cells = list(map(_cell_text, row[:_MAX_COLUMNS], written))
         if "".join(cells).strip():
