@@ -1,4 +1,4 @@
-"""Notebooks that carry the checker with them, and so run on Colab or Kaggle as they are."""
+"""Builds notebooks that include the checker, to run on Colab or Kaggle. Start at notebook.py."""
 
 from hostwait.standalone.notebook import convert, write
 

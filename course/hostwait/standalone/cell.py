@@ -1,4 +1,4 @@
-"""The folded cell, which holds the checker and the lesson's data as a zip archive."""
+"""Builds a notebook's collapsed first cell, which holds the checker and lesson data as a zip."""
 
 import base64
 import io
@@ -8,8 +8,8 @@ from typing import Any
 
 from hostwait.notebooks import standalone_markers
 
-# This runs on whatever Python the learner has, so it must parse on old ones to say that they are
-# too old. The checker is unpacked to real files so that tracebacks and child processes find it.
+# This code must also parse on old versions of Python, so that it can tell the learner to upgrade.
+# The checker is unpacked to real files so that tracebacks and child processes can find it.
 _UNPACK = """\
 # It installs nothing and needs no network. The long line is a zip archive of hostwait's source
 # (BSD-3-Clause), which goes in a temporary folder, and of any data that the lesson reads.
@@ -42,7 +42,7 @@ _unpack_hostwait("PACKED")  # fmt: skip
 del _unpack_hostwait"""
 
 
-def folded_cell(package: Mapping[str, bytes], data: Mapping[str, bytes]) -> dict[str, Any]:
+def checker_cell(package: Mapping[str, bytes], data: Mapping[str, bytes]) -> dict[str, Any]:
     packed = _pack({**package, **{f"data/{name}": content for name, content in data.items()}})
     source = [
         standalone_markers.TITLE,
@@ -70,7 +70,7 @@ def _pack(files: Mapping[str, bytes]) -> str:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
-            member = zipfile.ZipInfo(name)  # With no date, the same files give the same cell.
+            member = zipfile.ZipInfo(name)  # No date, so that the output is reproducible.
             member.create_system = 3
             archive.writestr(member, files[name], zipfile.ZIP_DEFLATED, compresslevel=9)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -1,4 +1,4 @@
-"""Chooses the package's files that a notebook needs, by following its imports."""
+"""Chooses which of hostwait's files a standalone notebook must include, by following imports."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ from hostwait.errors import UserError
 
 PACKAGE = Path(hostwait.__file__).parent
 
-# What a lesson has no use for, and what knows the solutions or how they are graded.
+# Packages that a lesson does not need, or that contain solutions or grading code.
 LEFT_OUT = frozenset(
     {"audit", "hollow", "notebooks", "runner", "standalone", "classroom", "exams", "lms"}
     | {"learner", "lessons", "cli", "_data"}
@@ -20,7 +20,7 @@ LEFT_OUT = frozenset(
 
 
 def needed(cells: Iterable[str]) -> dict[str, bytes]:
-    """The public interface, what the code in `cells` imports, and all that those import."""
+    """Return the files of the public interface and of what `cells` import, recursively."""
     asked = {name for cell in cells for name in _imported_by_cell(cell)}
     if refused := sorted(filter(_is_left_out, asked)):
         raise UserError(
@@ -35,9 +35,9 @@ def needed(cells: Iterable[str]) -> dict[str, bytes]:
         if path and path not in found and not _is_left_out(name):
             found.add(path)
             pending += [name.rpartition(".")[0], *_imported_by(path)]
-    found |= {data for path in found for data in _data_of(path)}
+    found |= {data for path in found for data in _data_files(path)}
     return {
-        # A checkout on Windows gives the same notebook as any other.
+        # Reading as text normalizes line endings, so Windows builds the same notebook.
         path.relative_to(PACKAGE.parent).as_posix(): (
             path.read_text("utf-8").encode() if path.suffix == ".py" else path.read_bytes()
         )
@@ -53,7 +53,7 @@ def _file(module: str) -> Path | None:
     first, *rest = module.split(".")
     path = PACKAGE.joinpath(*rest)
     choices = (path / "__init__.py", path.with_suffix(".py")) if first == "hostwait" else ()
-    # By the folder's own listing: on Windows and macOS the class Rule would pass for rule.py.
+    # Compare with the listing: Windows and macOS ignore case, so `Rule` would match rule.py.
     return next((each for each in choices if str(each) in _sources()), None)
 
 
@@ -63,7 +63,7 @@ def _sources() -> frozenset[str]:
 
 
 def _imported_by_cell(source: str) -> Iterator[str]:
-    """By pattern, since a cell may hold magics or a blank that is not yet Python."""
+    """Find imports by regex, since a cell with magics or an unfinished answer may not parse."""
     for module, names in re.findall(r"\bfrom (hostwait[\w.]*) import (\([^)]*|.*)", source):
         yield from (module, *(f"{module}.{name}" for name in re.findall(r"\w+", names)))
     yield from re.findall(r"\bimport (hostwait[\w.]*)", source)
@@ -84,16 +84,16 @@ def _imported_by(path: Path) -> list[str]:
             case ast.Constant(value=str(text)) if re.fullmatch(r"hostwait(\.\w+)+", text):
                 names.append(text)  # For import_module, or `python -m`.
             case ast.Name(id="import_module") | ast.Attribute(attr="import_module"):
-                if path.parent != PACKAGE:  # Which of its neighbours it loads cannot be known.
+                if path.parent != PACKAGE:  # It may load any module in its folder.
                     names += [".".join([*package, each.stem]) for each in path.parent.glob("[!_]*")]
     return names
 
 
-def _data_of(module: Path) -> Iterator[Path]:
-    """The files and folders of data beside a module that it names, or that are named after it."""
+def _data_files(module: Path) -> Iterator[Path]:
+    """Yield the data files next to a module that it mentions, or that are named after it."""
     source = module.read_text("utf-8")
     for path in module.parent.iterdir():
         is_code = path.suffix == ".py" or (path / "__init__.py").exists()
-        is_its = path.stem == module.stem or f'"{path.name}' in source
-        if is_its and not is_code and path.name not in LEFT_OUT:
+        is_used = path.stem == module.stem or f'"{path.name}' in source
+        if is_used and not is_code and path.name not in LEFT_OUT:
             yield from filter(Path.is_file, [path, *path.glob("**/*")])

@@ -14,7 +14,7 @@ from hostwait.notebooks import standalone_markers
 from hostwait.notebooks.files import lesson_files
 from hostwait.notebooks.reading import Unreadable, load, text_of
 from hostwait.standalone import contents
-from hostwait.standalone.cell import folded_cell
+from hostwait.standalone.cell import checker_cell
 from hostwait.writing import drafting
 
 _SECRET = re.compile(r"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)")
@@ -22,10 +22,9 @@ _MAX_DATA_BYTES = 20 * 2**20
 
 
 def convert(notebook: Mapping[str, Any], files: Mapping[str, Path] | None = None) -> dict[str, Any]:
-    """A copy of a released notebook that runs with nothing of hostwait installed.
+    """Return a copy of a released notebook that runs without hostwait installed.
 
-    `files` are the data that its cells open, by relative path. Running the first cell puts them in
-    the working folder.
+    `files` maps relative paths to its data. The first cell unpacks them into the working folder.
     """
     result = copy.deepcopy(dict(notebook))
     cells = [
@@ -47,8 +46,8 @@ def convert(notebook: Mapping[str, Any], files: Mapping[str, Path] | None = None
     data = _read(files or {})
     code = [text_of(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     code += [text.decode(errors="replace") for name, text in data.items() if name.endswith(".py")]
-    first = folded_cell(contents.needed(code), data)
-    if result.get("nbformat_minor", 0) < 5:  # Cells have no ids.
+    first = checker_cell(contents.needed(code), data)
+    if result.get("nbformat_minor", 0) < 5:  # Before nbformat 4.5, cells have no ids.
         del first["id"]
     result["cells"] = [first, *cells]
     return result
@@ -70,7 +69,7 @@ def _read(files: Mapping[str, Path]) -> dict[str, bytes]:
 def write(release: Path, names: Iterable[str], folder: Path) -> list[Path]:
     """Write release/NAME/NAME.ipynb as folder/NAME.ipynb, with the pages that the lessons link to.
 
-    Nothing is written if a notebook that someone has worked in is in the way.
+    Nothing is written if that would overwrite a notebook that someone has edited.
     """
     notebooks: dict[Path, str] = {}
     pages: dict[Path, str] = {}
@@ -78,12 +77,12 @@ def write(release: Path, names: Iterable[str], folder: Path) -> list[Path]:
         for name in names:
             source, target = lessons.notebook_path(release, name), folder / f"{name}.ipynb"
             released = load(source)
-            if target.exists() and not _is_as_written(target):
+            if target.exists() and not _is_unedited(target):
                 raise UserError(
                     f"{target} may hold someone's work, so nothing was written. "
                     "Move it away, or name another folder."
                 )
-            notebooks[target] = _text(convert(released, lesson_files(source.parent)))
+            notebooks[target] = _to_json(convert(released, lesson_files(source.parent)))
             prose = "\n".join(text_of(cell["source"]) for cell in released["cells"])
             for page in lessons.PAGES.glob("*.md"):
                 if f"](../{page.name}" in prose and not (folder / page.name).exists():
@@ -97,25 +96,25 @@ def write(release: Path, names: Iterable[str], folder: Path) -> list[Path]:
     except OSError as error:
         raise UserError(
             f"Cannot use {error.filename or folder}: {error.strerror}. "
-            "Mend that, or name another folder."
+            "Fix that, or name another folder."
         ) from None
     return list(notebooks)
 
 
-def _text(notebook: dict[str, Any]) -> str:
-    """The file's text, with a digest of the cells by which `_is_as_written` knows it again."""
-    notebook.setdefault("metadata", {})["hostwait_standalone"] = _stamp(notebook)
+def _to_json(notebook: dict[str, Any]) -> str:
+    """Return the notebook as JSON, with a hash of its cells for `_is_unedited` to compare."""
+    notebook.setdefault("metadata", {})["hostwait_standalone"] = _checksum(notebook)
     return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
 
 
-def _stamp(notebook: Mapping[str, Any]) -> dict[str, Any]:
+def _checksum(notebook: Mapping[str, Any]) -> dict[str, Any]:
     sources = json.dumps([text_of(cell["source"]) for cell in notebook["cells"]])
     return {"version": 1, "cells": hashlib.sha256(sources.encode()).hexdigest()}
 
 
-def _is_as_written(path: Path) -> bool:
+def _is_unedited(path: Path) -> bool:
     try:
         notebook = load(path)
-        return notebook["metadata"]["hostwait_standalone"] == _stamp(notebook)
+        return notebook["metadata"]["hostwait_standalone"] == _checksum(notebook)
     except (Unreadable, LookupError, TypeError):
         return False
