@@ -43,7 +43,7 @@ BLUNTINGS = {
     ),
     "simulator": WAITS.format("", "") + f"type({MACHINE}).wait = lambda *a, **k: None",
     "trace": WAITS.format("", "") + "type(quiet.waits).__len__ = lambda self: 0",
-    "the-runner": OFF + f"{SESSION}._lessons = lambda *a: {{}}",
+    "the-runner": OFF + f"{SESSION}._run_lesson = lambda *a: {{}}",
     "this-call-only": OFF.replace(
         "return",
         "__import__('sys')._getframe(1).f_locals.get('self', checks).returns = dict; return",

@@ -1,1 +1,1 @@
-"""Reads a lesson or a learner's notebook, and repairs it. Runs nothing."""
+"""Reads and repairs notebooks without running them. Start with lesson.py, then submission.py."""

@@ -9,24 +9,24 @@ from hostwait.notebooks.lesson import Lesson
 from hostwait.notebooks.outputs import Output
 from hostwait.notebooks.rebuilt import RebuiltCell, RebuiltNotebook, RunPolicy
 
-# Raw HTML, or a link or picture, which could hold script or call on another machine.
-_ACTIVE = re.compile(r"<[^\s=\d]|\]\s*[(:]|\\href|\\require")
+# Raw HTML, a link or a picture. These could run a script or contact another machine.
+_UNSAFE_MARKUP = re.compile(r"<[^\s=\d]|\]\s*[(:]|\\href|\\require")
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NOTES = "autograder-notes"
 _HEADING = "**Notes from the autograder**\n\n"
 
 
 def escape_markup(markdown: str) -> str:
-    """A learner's Markdown, as a block of plain text if Formgrader would otherwise obey it."""
-    parts = pictures.REFERENCE.split(markdown)  # Text and pictures, by turns.
-    if not _ACTIVE.search(" ".join(parts[::2])):
+    """Turn a learner's Markdown into plain text if it has markup that is unsafe to render."""
+    parts = pictures.REFERENCE.split(markdown)  # Text and pictures alternate.
+    if not _UNSAFE_MARKUP.search(" ".join(parts[::2])):
         return markdown
     parts[::2] = ["\n".join(f"    {line}" for line in part.splitlines()) for part in parts[::2]]
     return "\n\n".join(part for part in parts if part.strip())
 
 
 def with_note(notebook: dict[str, Any], note: str) -> dict[str, Any]:
-    """A graded notebook with one more paragraph in its first cell, which holds the notes."""
+    """Return a graded notebook with `note` added to the autograder's notes in the first cell."""
     cells = notebook["cells"]
     if not cells or cells[0]["id"] != _NOTES:
         blank = {"id": _NOTES, "cell_type": "markdown", "metadata": {}, "source": _HEADING.strip()}
@@ -41,7 +41,7 @@ def notebook(
     outputs: dict[RebuiltCell, list[Output]],
     notes: list[str],
 ) -> dict[str, Any]:
-    """`notes` go in a cell at the top, where whoever marks the notebook will see them."""
+    """Build the graded notebook's JSON. `notes` go in the first cell, for the instructor."""
     cells = []
     if notes:
         listing = escape_markup("\n".join(f"- {note}" for note in notes))
@@ -54,14 +54,14 @@ def notebook(
         cell.setdefault("cell_type", "code" if piece.is_code else "markdown")
         named = piece.cell and _VALID_ID.fullmatch(piece.cell.id)
         cell["id"] = named[0] if named else f"added-{number}"
-        untouched = piece.cell is not None and piece.source == piece.cell.source
-        cell["source"] = piece.source if piece.is_code or untouched else escape_markup(piece.source)
-        if not piece.is_lessons and not untouched:
+        unchanged = piece.cell is not None and piece.source == piece.cell.source
+        cell["source"] = piece.source if piece.is_code or unchanged else escape_markup(piece.source)
+        if not piece.from_lesson and not unchanged:
             cell.pop("attachments", None)
             if not piece.is_code and (used := pictures.used_in(piece.source, rebuilt.pictures)):
                 cell["attachments"] = used
-        elif not piece.is_lessons and "attachment:" not in piece.source:
-            cell.pop("attachments", None)  # They are the model answer's.
+        elif not piece.from_lesson and "attachment:" not in piece.source:
+            cell.pop("attachments", None)  # They belong to the instructor's solution.
         if piece.is_code:
             count += piece in outputs
             cell["outputs"] = outputs.get(piece, [])

@@ -1,4 +1,4 @@
-"""The files of a submission or a lesson, within limits and without following links."""
+"""Lists, hashes and copies files. In a submission, it applies limits and follows no links."""
 
 import errno
 import hashlib
@@ -14,24 +14,24 @@ MAX_NOTEBOOK_BYTES = 64 * 2**20
 MAX_FILES = 500
 MAX_SUPPORT_BYTES = 20 * 2**20
 _MAX_DEPTH = 4
-_CLUTTER = {"__pycache__", "__MACOSX", "feedback", "Thumbs.db", "desktop.ini"}
-# Another file is in the way, or the name is too long or strange for this folder.
-_NO_PLACE = {errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EILSEQ}
+_IGNORED_NAMES = {"__pycache__", "__MACOSX", "feedback", "Thumbs.db", "desktop.ini"}
+# A copy is skipped if another file is in the way, or if the name is too long or invalid.
+_SKIPPED_ERRNOS = {errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EILSEQ}
 
 
 def listing(folder: Path) -> list[Path]:
-    """The files below a folder, shallowest first, less what editors and archivers leave there."""
+    """List the files below a folder, shallowest first, without editor and archiver leftovers."""
     return [path for path, is_file in _entries(folder) if is_file][:MAX_FILES]
 
 
 def _entries(folder: Path) -> list[tuple[Path, bool]]:
-    """Each file, with True, and each folder that is not entered, with False."""
+    """List (path, True) for each file, and (path, False) for each folder that is not entered."""
     found: list[tuple[Path, bool]] = []
 
-    def closed(error: OSError) -> None:
+    def on_error(error: OSError) -> None:
         found.append((Path(error.filename), False))
 
-    for parent, folders, files in os.walk(folder, onerror=closed):
+    for parent, folders, files in os.walk(folder, onerror=on_error):
         deep = len(Path(parent).relative_to(folder).parts) >= _MAX_DEPTH
         inside = sorted(filter(is_work, folders))
         folders[:] = [] if deep else [f for f in inside if not os.path.islink(Path(parent, f))]
@@ -41,27 +41,27 @@ def _entries(folder: Path) -> list[tuple[Path, bool]]:
 
 
 def is_work(name: str) -> bool:
-    return not name.startswith(".") and name not in _CLUTTER
+    return not name.startswith(".") and name not in _IGNORED_NAMES
 
 
 def is_plain(path: Path) -> bool:
-    """A link could lead to the solutions, and reading a named pipe would never end."""
+    """Whether it is a readable regular file. A link can expose solutions, and a pipe can hang."""
     return os.path.isfile(path) and not path.is_symlink() and os.access(path, os.R_OK)
 
 
 def is_notebook(path: Path) -> bool:
-    """Browsers and mail programs turn name.ipynb into name.ipynb.json and the like."""
+    """Whether the name is a notebook's. Browsers and mail programs add suffixes such as .json."""
     return ".ipynb" in path.name.lower() and not path.name.lower().endswith((".pdf", ".html"))
 
 
 def survey(folder: Path, first: Path | None = None) -> tuple[list[Path], dict[str, str]]:
-    """A submission's files that its code may use, and why each of the others is ignored.
+    """Return the submitted files that the code may use, and why each other file is ignored.
 
-    Notebooks are in neither. The files below `first` come first.
+    Notebooks are in neither result. The files below the folder `first` are listed first.
     """
     entries = _entries(folder)
     listed = set([path for path, is_file in entries if is_file][:MAX_FILES])
-    usable, ignored, room = [], {}, MAX_SUPPORT_BYTES
+    usable, ignored, bytes_left = [], {}, MAX_SUPPORT_BYTES
     for path, is_file in sorted(entries, key=lambda e: not e[0].is_relative_to(first or folder)):
         name = path.relative_to(folder).as_posix()
         if not is_file:
@@ -72,16 +72,16 @@ def survey(folder: Path, first: Path | None = None) -> tuple[list[Path], dict[st
             continue
         elif not is_plain(path):
             ignored[name] = "it is a link, or no ordinary file that can be read"
-        elif (size := path.stat().st_size) > room:
+        elif (size := path.stat().st_size) > bytes_left:
             ignored[name] = f"the files come to more than {MAX_SUPPORT_BYTES >> 20} MB"
         else:
             usable.append(path)
-            room -= size
+            bytes_left -= size
     return usable, ignored
 
 
 def support(folder: Path) -> dict[str, Path]:
-    """A submission's usable files by their relative paths, less any in a notebook's way."""
+    """A submission's usable files by relative path, except in a folder named like a notebook."""
     relative = {path.relative_to(folder): path for path in survey(folder)[0]}
     return {
         name.as_posix(): path
@@ -93,12 +93,12 @@ def support(folder: Path) -> dict[str, Path]:
 def lesson_files(folder: Path) -> dict[str, Path]:
     """The files that are released with a lesson. They are the instructor's, so no limit applies."""
 
-    def below(parent: Path, above: frozenset[Path]) -> Iterator[Path]:
+    def below(parent: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         for path in sorted(each for each in parent.iterdir() if is_work(each.name)):
             if path.is_file() and path.suffix != ".ipynb":
                 yield path
-            elif path.is_dir() and path.resolve() not in above:  # A link can close a loop.
-                yield from below(path, above | {path.resolve()})
+            elif path.is_dir() and path.resolve() not in ancestors:  # Links can form a cycle.
+                yield from below(path, ancestors | {path.resolve()})
 
     found = below(folder, frozenset([folder.resolve()]))
     return {path.relative_to(folder).as_posix(): path for path in found}
@@ -110,7 +110,7 @@ def sha256(path: Path) -> bytes:
 
 
 def digest(folder: Path, without: Container[str] = ()) -> str:
-    """Changes whenever a file in the folder does, whatever the file's timestamp says."""
+    """Hash the names and contents of the files in the folder. Timestamps have no effect."""
     total = hashlib.sha256()
     for path in (path for path in listing(folder) if path.name not in without):
         total.update(os.fsencode(path.relative_to(folder).as_posix()) + b"\0")
@@ -126,7 +126,7 @@ def copy(found: Mapping[str, Path], folder: Path) -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         except OSError as error:
-            if error.errno not in _NO_PLACE:
+            if error.errno not in _SKIPPED_ERRNOS:
                 raise
 
 

@@ -1,4 +1,4 @@
-"""A hint is a folded block of a Markdown cell whose summary calls it one."""
+"""Removes hints from Markdown. A hint is a <details> block with "hint" in its <summary>."""
 
 import re
 

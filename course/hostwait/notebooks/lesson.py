@@ -1,4 +1,4 @@
-"""A lesson's notebook, read as exercises: each an answer cell and the test cells after it."""
+"""Parses a lesson's notebook into exercises. Each is an answer cell and the tests after it."""
 
 import builtins
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from hostwait.regions import HIDDEN_TESTS, MARK_SCHEME, SOLUTION, regions
 class Role(Enum):
     PROSE = auto()
     GIVEN = auto()  # `setup` and `given_*`: always run.
-    DEMONSTRATION = auto()  # Run only for the sake of a name that other code uses.
+    DEMONSTRATION = auto()  # Runs only if other code uses a name that it defines.
     PREDICTION = auto()
     ANSWER = auto()
     WRITTEN = auto()  # An answer in words.
@@ -42,22 +42,22 @@ class Cell:
 
     @property
     def checksum(self) -> str | None:
-        return _marks(self.node).get("checksum")
+        return _nbgrader(self.node).get("checksum")
 
     @property
     def points(self) -> float:
-        return float(_marks(self.node).get("points", 0))
+        return float(_nbgrader(self.node).get("points", 0))
 
     @cached_property
     def released(self) -> str:
-        """The source as it was handed out."""
+        """The source that learners receive, without hidden tests and mark schemes."""
         lines = self.source.split("\n")
         removed = [*regions(lines, HIDDEN_TESTS), *regions(lines, MARK_SCHEME)]
         return "\n".join(line for at, line in enumerate(lines) if not any(at in r for r in removed))
 
     @cached_property
     def visible_lines(self) -> int | None:
-        """How many lines come before the first statement that is hidden, even in part."""
+        """The number of lines before the first partly or fully hidden statement, or None."""
         hidden = regions(self.source.split("\n"), HIDDEN_TESTS)
         if not hidden:
             return None
@@ -74,7 +74,7 @@ class Exercise:
     name: str
     answer: Cell | None  # None for tests that no answer cell precedes.
     tests: list[Cell]
-    defines: frozenset[str]  # The names through which the tests reach the answer.
+    defines: frozenset[str]  # The names that the answer defines and the tests use.
 
     @property
     def points(self) -> float:
@@ -82,7 +82,7 @@ class Exercise:
 
 
 class Lesson:
-    """The reference that a learner's notebook is rebuilt from: source/'s notebook or release/'s.
+    """The instructor's notebook, from source/ or release/. Submissions are rebuilt from it.
 
     `support` holds the files that its cells may open, by relative path.
     """
@@ -94,7 +94,7 @@ class Lesson:
         self.metadata = notebook.get("metadata", {})
         self.support = dict(support or {})
         nodes = notebook["cells"]
-        has_setup = any(_marks(node).get("grade_id") == "setup" for node in nodes)
+        has_setup = any(_nbgrader(node).get("grade_id") == "setup" for node in nodes)
         self.cells = [_cell(node, number, has_setup) for number, node in enumerate(nodes)]
         self.exercises = _exercises(self.cells)
         self.exercise_of = {
@@ -112,22 +112,22 @@ class Lesson:
             raise UserError(f"Cannot read the lesson in {path.parent}. {error}") from None
 
 
-def _marks(node: Mapping[str, Any]) -> Mapping[str, Any]:
+def _nbgrader(node: Mapping[str, Any]) -> Mapping[str, Any]:
     return node.get("metadata", {}).get("nbgrader", {})
 
 
 def _cell(node: Mapping[str, Any], number: int, has_setup: bool) -> Cell:
-    marks, source = _marks(node), text_of(node["source"])
-    name = marks.get("grade_id") or node.get("id") or f"cell-{number}"
+    metadata, source = _nbgrader(node), text_of(node["source"])
+    name = metadata.get("grade_id") or node.get("id") or f"cell-{number}"
     is_code = node["cell_type"] == "code"
-    if marks.get("solution") and "checksum" not in marks:
-        # Never released, so this is the model answer, which must not stand in for a missing one.
-        source = _blanked(source, is_code)
+    if metadata.get("solution") and "checksum" not in metadata:
+        # This is the instructor's solution. Remove it, so that it never replaces a missing answer.
+        source = _without_solution(source, is_code)
     if not is_code:
-        role = Role.WRITTEN if marks.get("solution") else Role.PROSE
-    elif marks.get("solution"):
+        role = Role.WRITTEN if metadata.get("solution") else Role.PROSE
+    elif metadata.get("solution"):
         role = Role.PREDICTION if name.startswith("predict_") else Role.ANSWER
-    elif marks.get("grade"):
+    elif metadata.get("grade"):
         role = Role.TEST
     elif name == "setup" or name.startswith("given_") or not has_setup:
         role = Role.GIVEN
@@ -136,7 +136,7 @@ def _cell(node: Mapping[str, Any], number: int, has_setup: bool) -> Cell:
     return Cell(name, role, source, node)
 
 
-def _blanked(source: str, is_code: bool) -> str:
+def _without_solution(source: str, is_code: bool) -> str:
     stub = ["# YOUR CODE HERE", "raise NotImplementedError()"] if is_code else ["YOUR ANSWER HERE"]
     lines = source.split("\n")
     solutions = regions(lines, SOLUTION)

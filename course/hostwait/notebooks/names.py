@@ -1,4 +1,4 @@
-"""Which global names a cell binds and which it uses, found without running it."""
+"""Finds the global names that a cell binds and uses, without running the cell."""
 
 import ast
 import re
@@ -15,7 +15,7 @@ _MAGIC = re.compile(
     r"^([ \t]*+)(?:([\w, ]++=)[ \t]*+)?(?:%(?=%?[a-z])|!(?!=)|\?).*$|^[\w.]+\?+$", re.M
 )
 _TIMED = re.compile(r"^([ \t]*)%time[ \t]+", re.M)
-_RUNS_ELSEWHERE = re.compile(r"\s*%%(?!(time|timeit|capture|prun)\b)")  # Such as %%writefile.
+_NON_PYTHON_MAGIC = re.compile(r"\s*%%(?!(time|timeit|capture|prun)\b)")  # Such as %%writefile.
 _DEFINITION = re.compile(r"^(?:def|class)[ \t]+(\w+)|^(\w+)[ \t]*=(?!=)", re.M)
 
 
@@ -32,7 +32,7 @@ class Names:
 
 
 def _without_magics(source: str) -> str:
-    """Plain Python on the same lines. IPython's own transformer takes quadratic time."""
+    """Replace IPython magics, keeping line numbers. IPython's transformer takes quadratic time."""
     return _MAGIC.sub(lambda line: f"{line[1] or ''}{line[2] or ''}0", _TIMED.sub(r"\1", source))
 
 
@@ -46,16 +46,16 @@ class _AsGenerators(ast.NodeTransformer):
     visit_ListComp = visit_SetComp = visit_DictComp = _comprehension
 
 
-def _outside(tree: ast.Module) -> Iterator[ast.AST]:
-    """The nodes of the statements that are not definitions."""
+def _script_nodes(tree: ast.Module) -> Iterator[ast.AST]:
+    """Yield the nodes of all top-level statements except function and class definitions."""
     for each in tree.body:
         if not isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             yield from ast.walk(each)
 
 
-def _with_own_scopes(text: str, tree: ast.Module) -> str:
-    """From Python 3.12, symtable lists a comprehension's variables as the cell's own."""
-    if not any(isinstance(node, ast.comprehension) for node in _outside(tree)):
+def _with_generators(text: str, tree: ast.Module) -> str:
+    """Turn comprehensions into generators. From 3.12, symtable lists their variables as global."""
+    if not any(isinstance(node, ast.comprehension) for node in _script_nodes(tree)):
         return text
     return ast.unparse(_AsGenerators().visit(ast.parse(text)))
 
@@ -66,7 +66,7 @@ def _parse(source: str) -> tuple[ast.Module, symtable.SymbolTable, str] | None:
         try:
             with syntax.undisturbed():
                 tree = ast.parse(text)
-                return tree, symtable.symtable(_with_own_scopes(text, tree), "cell", "exec"), text
+                return tree, symtable.symtable(_with_generators(text, tree), "cell", "exec"), text
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             continue
     return None
@@ -84,7 +84,7 @@ def first_line(statement: ast.stmt) -> int:
 
 @lru_cache(maxsize=1024)
 def normalized_source(source: str) -> str:
-    """Equal for two cells that differ only in comments and layout."""
+    """Return a string that is equal for two cells that differ only in comments and layout."""
     parsed = _parse(source)
     try:
         if parsed and parsed[2] == source:
@@ -96,12 +96,12 @@ def normalized_source(source: str) -> str:
 
 def additions(source: str, original: str) -> str:
     """The top-level statements of `source` that `original` does not have."""
-    known = set(map(normalized_source, _texts(original)))
-    return "\n".join(text for text in _texts(source) if normalized_source(text) not in known)
+    known = set(map(normalized_source, _split(original)))
+    return "\n".join(text for text in _split(source) if normalized_source(text) not in known)
 
 
-def _texts(source: str) -> list[str]:
-    """The cell's top-level statements as they are written, or all of it if it is not Python."""
+def _split(source: str) -> list[str]:
+    """The source of each top-level statement, or the whole cell if it is not valid Python."""
     body, lines = statements(source), source.split("\n")
     if body is None:
         return [source]
@@ -110,7 +110,7 @@ def _texts(source: str) -> list[str]:
 
 
 def statement_at(source: str, line: int) -> str:
-    """The top-level statements on that line, in full."""
+    """The full source of the top-level statement that includes this line."""
     for each in statements(source) or []:
         if first_line(each) <= line <= (each.end_lineno or 0):
             return "\n".join(source.split("\n")[first_line(each) - 1 : each.end_lineno])
@@ -118,7 +118,7 @@ def statement_at(source: str, line: int) -> str:
 
 
 def dependent_lines(source: str, wanted: Collection[str]) -> tuple[set[int], set[str]]:
-    """The lines of the statements that bind or depend on a `wanted` name, and what they bind."""
+    """Find the statements that bind or depend on a `wanted` name: their lines and bound names."""
     lines: set[int] = set()
     bound: set[str] = set()
     text = source.split("\n")
@@ -132,7 +132,7 @@ def dependent_lines(source: str, wanted: Collection[str]) -> tuple[set[int], set
 
 @lru_cache(maxsize=1024)
 def names(source: str) -> Names:
-    if _RUNS_ELSEWHERE.match(source):
+    if _NON_PYTHON_MAGIC.match(source):
         return Names()
     parsed = _parse(source)
     if parsed is None:
@@ -144,7 +144,7 @@ def names(source: str) -> Names:
         imports.add("*")
     binds = imports | {symbol.get_name() for symbol in top if symbol.is_assigned()}
     # symtable leaves out what := binds from inside a comprehension.
-    binds |= {node.target.id for node in _outside(tree) if isinstance(node, ast.NamedExpr)}
+    binds |= {node.target.id for node in _script_nodes(tree) if isinstance(node, ast.NamedExpr)}
     now = {symbol.get_name() for symbol in top if symbol.is_referenced()}
     now |= {
         node.target.id

@@ -1,4 +1,4 @@
-"""Tells a cell of another release of the lesson from one that the learner changed."""
+"""Distinguishes a cell from another release of the lesson from a cell that the learner edited."""
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,18 +15,12 @@ from hostwait.notebooks.standalone_markers import without_links
 
 
 def is_as_released(found: SubmittedCell) -> bool:
-    """Whether the cell still has the checksum that nbgrader gave it, in whichever release."""
+    """Whether the cell is unedited: it matches the checksum that nbgrader stored at release."""
     marks: Mapping[str, Any] = found.marks
     grade, solution = bool(marks.get("grade")), bool(marks.get("solution"))
     locked = not solution and (grade or bool(marks.get("locked")))
-    parts: list[object] = [
-        found.source,
-        "code" if found.is_code else "markdown",
-        grade,
-        solution,
-        locked,
-    ]
-    parts.append(found.grade_id)
+    cell_type = "code" if found.is_code else "markdown"
+    parts: list[object] = [found.source, cell_type, grade, solution, locked, found.grade_id]
     try:
         parts += [float(marks["points"])] if grade else []
     except (LookupError, TypeError, ValueError, OverflowError):
@@ -36,22 +30,22 @@ def is_as_released(found: SubmittedCell) -> bool:
 
 
 def fingerprint(source: str, is_code: bool) -> str:
-    """Identifies a cell's text in any kind of release: with hints or without, or standalone."""
+    """Hash a cell's text. The hash is the same with or without hints, and when standalone."""
     text = source if is_code else without_links(without_hints(source))
     return hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:16]
 
 
 def is_earlier_wording(found: SubmittedCell, cell: Cell) -> bool:
-    """Whether `cell` lists this text as an earlier version of itself that set the same task."""
+    """Whether the metadata of `cell` lists this text as an earlier wording of the same task."""
     listed = cell.node.get("metadata", {}).get("hostwait", {}).get("replaces", [])
     return bool(listed) and fingerprint(found.source, cell.is_code) in listed
 
 
 def differences(
-    lesson: Lesson, stale: Mapping[Cell, SubmittedCell], foreign: Sequence[SubmittedCell]
+    lesson: Lesson, stale: Mapping[Cell, SubmittedCell], removed: Sequence[SubmittedCell]
 ) -> Iterator[ReviewReason]:
-    """`stale` holds the cells that have changed since, and `foreign` those that are gone."""
-    for found in foreign:
+    """Yield review reasons for cells that the lesson changed (`stale`) or has `removed` since."""
+    for found in removed:
         if found.marks.get("solution") and found.is_code and not is_as_released(found):
             cause = f"The notebook answers {found.grade_id[:80]}, which the lesson no longer has."
             yield ReviewReason(cause, hides_work=True)
@@ -69,15 +63,15 @@ def differences(
             yield ReviewReason(cause, frozenset([exercise]))
 
 
-def note_unseen(
+def note_missing(
     lesson: Lesson,
     found: Mapping[Cell, SubmittedCell],
     answered: Collection[Cell],
     result: RebuiltNotebook,
 ) -> None:
-    """Note each question that the notebook lacks. It may have been added to the lesson since."""
+    """Record each question that the notebook lacks, since a later release may have added it."""
     cause = "The notebook does not have it, so it may be of a release from before it was added."
-    # Blank answers look alike, so one counts only if its id says which it is.
+    # All blank answers look the same, so one counts as present only if its id matches.
     seen = {
         cell
         for cell, copy in found.items()
@@ -95,7 +89,7 @@ def note_unseen(
 
 
 def _exercise_about(lesson: Lesson, cell: Cell) -> str | None:
-    """The exercise that a cell is part of. Its prompt is the text just above the answer."""
+    """Name the exercise that a cell belongs to. Text just above an answer is its prompt."""
     if cell.role is Role.PROSE:
         below = lesson.cells[lesson.cells.index(cell) + 1 :]
         cell = next((each for each in below if each.role is not Role.GIVEN), cell)

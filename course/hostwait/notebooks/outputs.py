@@ -1,4 +1,4 @@
-"""Cuts a cell's outputs to size, and leaves nothing in them that a browser would run."""
+"""Truncates a cell's outputs, and removes everything from them that a browser would execute."""
 
 import base64
 import html
@@ -18,13 +18,13 @@ CUT = "\n[The rest of this output was cut.]\n"
 PICTURES = ("image/svg+xml", "image/png", "image/jpeg")
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 _BASE64 = re.compile(r"[A-Za-z0-9+/=\n]+")
-_INERT = re.compile(
+_SAFE_IMG = re.compile(
     r'<img alt="[^"<>]*" style="max-width:100%" src="data:[\w/+]+;base64,[\w+/=]+">'
 )
 
 
 def plain(text: object, limit: int = MAX_CHARACTERS) -> str:
-    """Text with no terminal codes, which could rewrite the instructor's screen."""
+    """Truncate text and remove terminal escape codes, which could alter the instructor's screen."""
     if not isinstance(text, str):
         return ""
     kept = _CONTROL.sub("", printable(text[:limit]))
@@ -40,23 +40,23 @@ def error(name: str, message: str) -> Output:
 
 
 def is_picture(markup: str) -> bool:
-    """Whether HTML is exactly what `clean` makes of a picture."""
-    return _INERT.fullmatch(markup) is not None
+    """Whether the HTML is exactly the <img> element that `clean` produces for a picture."""
+    return _SAFE_IMG.fullmatch(markup) is not None
 
 
-def clean(outputs: object, room: int) -> list[Output]:
-    """What a worker sent, as valid outputs. It ran a learner's code, so it may send anything."""
+def clean(outputs: object, budget: int) -> list[Output]:
+    """Validate a worker's untrusted outputs, and keep at most `budget` characters of them."""
     kept: list[Output] = []
     for output in outputs[: MAX_OUTPUTS + 1] if isinstance(outputs, list) else []:
         match output:
             case {"name": "stdout" | "stderr" as name, "text": text}:
                 kept.append(stream(plain(text, MAX_CHARACTERS + len(CUT)), name))
             case {"data": dict(data)}:
-                kept.append({"output_type": "display_data", "data": _shown(data), "metadata": {}})
+                kept.append({"output_type": "display_data", "data": _safe(data), "metadata": {}})
             case _:
                 continue
-        room -= size(kept[-1:])
-        if room < 0:
+        budget -= size(kept[-1:])
+        if budget < 0:
             return [*kept[:-1], stream(CUT)]
     return kept
 
@@ -65,7 +65,7 @@ def size(outputs: list[Output]) -> int:
     return sum(len(str(output)) for output in outputs)
 
 
-def _shown(data: dict[str, Any]) -> dict[str, str]:
+def _safe(data: dict[str, Any]) -> dict[str, str]:
     text = plain(data.get("text/plain"))
     for kind in PICTURES:
         picture = data.get(kind)

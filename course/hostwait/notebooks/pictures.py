@@ -1,4 +1,4 @@
-"""Pictures in a learner's Markdown. However they were put there, they become attachments."""
+"""Converts the pictures in a learner's Markdown (pasted, inline or files) to cell attachments."""
 
 import base64
 import hashlib
@@ -17,48 +17,48 @@ Attachments = dict[str, dict[str, str]]  # As a cell stores them: by name, then 
 MAX_BYTES = 10 * 2**20
 MAX_IN_A_CELL = 20
 LOST = "(a picture that could not be shown)"
-# The one form in which a picture stands in a graded notebook.
+# In a graded notebook, every picture is written in this form.
 REFERENCE = re.compile(r"(!\[picture\]\(attachment:(?:[0-9a-f]{16})\))")
 
-_KINDS = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
-_ANY = re.compile(
+_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
+_PICTURE = re.compile(
     r"""!\[[^\[\]\n]{0,500}\]\(<?((?:[^()<>"\n]++|\([^()\n]{0,20}\))++)>?(?: ?"[^"\n]{0,500}")?\)"""
     r"""|<img\s[^<>]{0,500}?src=["']([^"'<>]++)["'][^<>]{0,500}>"""
 )
 _INLINE = re.compile(r"data:([\w/+]+);base64,(.*)", re.S)
-_ELSEWHERE = re.compile(r"https?:|//")
+_REMOTE_URL = re.compile(r"https?:|//")
 
 
-class Gallery:
-    """The pictures of one notebook, which lies in `folder`."""
+class PictureLoader:
+    """Loads the pictures of one notebook, which is in `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.room = folder, files.MAX_NOTEBOOK_BYTES
+        self.folder, self.bytes_left = folder, files.MAX_NOTEBOOK_BYTES
 
     @cached_property
     def _files(self) -> dict[str, Path]:
         return files.support(self.folder)
 
     def gather(self, markdown: str, attached: object) -> tuple[str, Attachments]:
-        """The text with each picture as a `REFERENCE` or as `LOST`, and the pictures."""
+        """Return the text, with each picture replaced by a `REFERENCE` or `LOST`, and the data."""
         found: Attachments = {}
 
         def replace(match: re.Match[str]) -> str:
             target = (match[1] or match[2]).strip()
-            if _ELSEWHERE.match(target):
-                return match[0]  # The marker sees its address, and nothing is fetched.
+            if _REMOTE_URL.match(target):
+                return match[0]  # The instructor sees the URL, and nothing is downloaded.
             with suppress(ValueError, OSError, LookupError, TypeError, AttributeError):
                 kind, data = self._read(target, attached)
-                if kind in _KINDS and 0 < len(data) <= MAX_BYTES and len(found) < MAX_IN_A_CELL:
+                if kind in _TYPES and 0 < len(data) <= MAX_BYTES and len(found) < MAX_IN_A_CELL:
                     name = hashlib.sha256(data).hexdigest()[:16]
                     found[name] = {kind: base64.b64encode(data).decode()}
                     return reference(name)
             return LOST
 
-        return _ANY.sub(replace, markdown), found
+        return _PICTURE.sub(replace, markdown), found
 
     def _read(self, target: str, attached: Any) -> tuple[str | None, bytes]:
-        if self.room < 0:  # A short text can name one large picture many times.
+        if self.bytes_left < 0:  # A short text can refer to one large picture many times.
             raise ValueError
         kind: str | None
         if inline := _INLINE.match(target):
@@ -66,13 +66,13 @@ class Gallery:
         elif target.startswith("attachment:"):
             name = target.removeprefix("attachment:")
             bundle = attached.get(name) or attached[unquote(name)]
-            kind = next((each for each in _KINDS if each in bundle), None)
+            kind = next((each for each in _TYPES if each in bundle), None)
             text = "".join(bundle[kind])
             data = text.encode() if text.lstrip().startswith("<") else base64.b64decode(text)
         else:
             path = self._files[unquote(target).removeprefix("./")]
             kind, data = mimetypes.guess_type(path)[0], path.read_bytes()
-        self.room -= len(data)
+        self.bytes_left -= len(data)
         return kind, data
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hostwait.notebooks import files, standalone_markers
-from hostwait.notebooks.pictures import Attachments, Gallery
+from hostwait.notebooks.pictures import Attachments, PictureLoader
 
 MAX_NESTING = 100
 MAX_VALUES = 2_000_000
@@ -20,19 +20,19 @@ _MAX_TEXT_CELL = 100_000
 # The closing quote is optional so that a file which ends inside a string is scanned only once.
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])|(,)', re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_AGAIN = "Save the notebook again from Jupyter, and hand that in."
-_CLEAR = "Clear its outputs, save it, and hand that in."
+_SAVE_AGAIN = "Save the notebook again from Jupyter, and hand that in."
+_SHRINK = "Clear its outputs, save it, and hand that in."
 
 
 class Unreadable(Exception):
-    """The message names the file, the cause and the next step."""
+    """A file cannot be read as a notebook. The message gives the file, the cause and a fix."""
 
 
 @dataclass(frozen=True, eq=False)
 class SubmittedCell:
-    """One cell of a learner's notebook. Its outputs and other metadata are of no account.
+    """One cell of a learner's notebook. Its outputs and other metadata are ignored.
 
-    `text` is the source as a marker is to read it, with references to `pictures`.
+    `text` is the source as the instructor will see it, with references to `pictures`.
     """
 
     source: str
@@ -40,13 +40,13 @@ class SubmittedCell:
     grade_id: str = ""
     id: str = ""
     skipped: bool = False
-    marks: Mapping[str, Any] = field(default_factory=dict)  # nbgrader's. They may hold anything.
+    marks: Mapping[str, Any] = field(default_factory=dict)  # nbgrader's metadata, not validated.
     text: str = ""
     pictures: Attachments = field(default_factory=dict)
 
 
 def printable(text: str) -> str:
-    """JSON and file names can hold half a surrogate pair, which UTF-8 cannot."""
+    """Replace lone surrogates, which JSON and file names can contain but UTF-8 cannot encode."""
     return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
@@ -57,10 +57,10 @@ def text_of(source: Any) -> str:
 
 
 def load(path: Path) -> dict[str, Any]:
-    """The notebook's JSON, with a list of cells."""
+    """Return the notebook's JSON, which has a list of cells, or raise Unreadable."""
     name = printable(path.name)
     text = _text(path, name)
-    _check_shape(text, name)
+    _check_json_size(text, name)
     try:
         notebook = json.loads(text, strict=False)
     except ValueError as error:
@@ -70,44 +70,44 @@ def load(path: Path) -> dict[str, Any]:
             cause = f"is cut short or damaged at line {getattr(error, 'lineno', 1)}"
         else:
             cause = "is not a notebook"
-        raise Unreadable(f"{name} {cause}. {_AGAIN}") from None
+        raise Unreadable(f"{name} {cause}. {_SAVE_AGAIN}") from None
     match notebook:
         case {"cells": list()}:
             return notebook
         case {"worksheets": [{"cells": list(cells)}, *_]}:  # The format before 2015.
             return {"cells": cells}
-    raise Unreadable(f"{name} is not a notebook: it has no list of cells. {_AGAIN}")
+    raise Unreadable(f"{name} is not a notebook: it has no list of cells. {_SAVE_AGAIN}")
 
 
 def _text(path: Path, name: str) -> str:
     if not files.is_plain(path):
         raise Unreadable(f"{name} is not an ordinary file that can be read. Put the file there.")
     if path.stat().st_size > files.MAX_NOTEBOOK_BYTES:
-        raise Unreadable(f"{name} is larger than {files.MAX_NOTEBOOK_BYTES >> 20} MB. {_CLEAR}")
+        raise Unreadable(f"{name} is larger than {files.MAX_NOTEBOOK_BYTES >> 20} MB. {_SHRINK}")
     data = path.read_bytes()
     if not data or data.isspace():
-        raise Unreadable(f"{name} is empty. {_AGAIN}")
+        raise Unreadable(f"{name} is empty. {_SAVE_AGAIN}")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
 
 
-def _check_shape(text: str, name: str) -> None:
+def _check_json_size(text: str, name: str) -> None:
     """Refuse, before parsing it, JSON that would take gigabytes or overflow the stack."""
     depth = 0
     for count, token in enumerate(_TOKEN.finditer(text)):
         depth += (token.lastindex == 1) - (token.lastindex == 2)
         if depth > MAX_NESTING:
-            raise Unreadable(f"{name} is nested more than {MAX_NESTING} levels deep. {_CLEAR}")
+            raise Unreadable(f"{name} is nested more than {MAX_NESTING} levels deep. {_SHRINK}")
         if count > MAX_VALUES:
-            raise Unreadable(f"{name} has more than {MAX_VALUES:,} JSON tokens. {_CLEAR}")
+            raise Unreadable(f"{name} has more than {MAX_VALUES:,} JSON tokens. {_SHRINK}")
 
 
 def read_cells(path: Path) -> list[SubmittedCell]:
     nodes = load(path)["cells"]
-    gallery = Gallery(path.parent)
-    read = (_cell(node, gallery) for node in nodes[:MAX_CELLS] if isinstance(node, dict))
+    loader = PictureLoader(path.parent)
+    read = (_cell(node, loader) for node in nodes[:MAX_CELLS] if isinstance(node, dict))
     cells = [cell for cell in read if cell]
     code = sum(len(cell.source) for cell in cells if cell.is_code)
     text = sum(len(cell.source) for cell in cells if not cell.is_code)
@@ -122,12 +122,12 @@ def read_cells(path: Path) -> list[SubmittedCell]:
     return cells
 
 
-def _cell(node: dict[str, Any], gallery: Gallery) -> SubmittedCell | None:
+def _cell(node: dict[str, Any], loader: PictureLoader) -> SubmittedCell | None:
     source = text_of(node.get("source", node.get("input")))
     is_code = node.get("cell_type", "code") == "code"
     if (added := standalone_markers.without_checker(source)) is not None:
         return SubmittedCell(added, is_code, text=added[:_MAX_TEXT_CELL]) if added.strip() else None
-    text, pictures = (source, {}) if is_code else gallery.gather(source, node.get("attachments"))
+    text, pictures = (source, {}) if is_code else loader.gather(source, node.get("attachments"))
     if not is_code and len(source) > _MAX_TEXT_CELL:
         is_cut = len(text) > _MAX_TEXT_CELL
         source = text = text[:_MAX_TEXT_CELL] + "\n\n(cut)" * is_cut

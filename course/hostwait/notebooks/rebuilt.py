@@ -1,4 +1,4 @@
-"""A learner's notebook after its repair."""
+"""The data classes for a learner's notebook after repair.py has rebuilt it."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -25,7 +25,7 @@ class RebuiltCell:
     cell: Cell | None = None
 
     @property
-    def is_lessons(self) -> bool:
+    def from_lesson(self) -> bool:
         return self.cell is not None and not self.cell.is_learners
 
 
@@ -42,4 +42,4 @@ class RebuiltNotebook:
 
     @property
     def own_code(self) -> list[str]:
-        return [piece.source for piece in self.pieces if piece.is_code and not piece.is_lessons]
+        return [piece.source for piece in self.pieces if piece.is_code and not piece.from_lesson]

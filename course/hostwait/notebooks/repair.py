@@ -22,12 +22,12 @@ def rebuild(lesson: Lesson, cells: list[SubmittedCell]) -> RebuiltNotebook:
     return _Rebuilder(lesson, cells).rebuild()
 
 
-def _words(source: str) -> str:
+def _one_line(source: str) -> str:
     return " ".join(source.split())
 
 
-def _as_handed_out(cell: Cell) -> set[str]:
-    """Its text in each kind of release: with hints or without, in a folder or standing alone."""
+def _released_forms(cell: Cell) -> set[str]:
+    """The cell's text in every kind of release: with or without hints, standalone or not."""
     if cell.is_code:
         return {cell.released}
     forms = {cell.released, without_hints(cell.released)}
@@ -35,12 +35,12 @@ def _as_handed_out(cell: Cell) -> set[str]:
 
 
 def _is_blank(found: SubmittedCell, cell: Cell) -> bool:
-    same = normalized_source if cell.is_code else _words
-    return same(found.source) in (same(cell.source), same(""))
+    normalize = normalized_source if cell.is_code else _one_line
+    return normalize(found.source) in (normalize(cell.source), normalize(""))
 
 
-def _is_words(found: SubmittedCell) -> bool:
-    """Whether a cell holds prose, be it typed into a code cell bare, as comments or in quotes."""
+def _is_prose(found: SubmittedCell) -> bool:
+    """Whether a cell holds prose. In a code cell, that can be plain text, comments or a string."""
     if not found.is_code:
         return True
     if names(found.source).binds:
@@ -58,71 +58,69 @@ class _Rebuilder:
         self.lesson = lesson
         self.cells = cells
         self.result = RebuiltNotebook()
-        self.copies: dict[Cell, list[SubmittedCell]] = defaultdict(
-            list
-        )  # All that pass for each cell.
+        self.copies: dict[Cell, list[SubmittedCell]] = defaultdict(list)  # All matches of a cell.
         self.chosen: dict[Cell, SubmittedCell] = {}
         self.sources: dict[Cell, str] = {}  # The learner's work, for the cells that hold any.
-        self.dropped: set[SubmittedCell] = set()  # Their content is elsewhere in the result.
-        self.set_aside: set[SubmittedCell] = set()  # Shown, but not run.
+        self.dropped: set[SubmittedCell] = set()  # Their content is already in the result.
+        self.superseded: set[SubmittedCell] = set()  # Shown, but not run.
         self.edits: dict[Cell, str] = {}  # Statements that were added to a locked cell.
-        self.stale: dict[Cell, SubmittedCell] = {}  # As another release had them.
-        self.foreign: list[SubmittedCell] = []  # Of another release, and unknown to this one.
-        self.retired: list[SubmittedCell] = []  # Those of them whose names an answer may still use.
+        self.stale: dict[Cell, SubmittedCell] = {}  # Cells that come from another release.
+        self.removed: list[SubmittedCell] = []  # Cells of another release, absent from this one.
+        self.old_helpers: list[SubmittedCell] = []  # Removed helper cells that an answer may use.
 
     def rebuild(self) -> RebuiltNotebook:
-        self._recognise()
+        self._match_cells()
         for cell in self.lesson.cells:
             if not cell.is_learners:
-                self._settle_locked(cell)
+                self._restore_locked(cell)
         self._note_order()
         for cell in self.lesson.cells:
             if cell.is_learners:
-                self._settle_answer(cell)
+                self._collect_answer(cell)
         for cell in self.lesson.cells:
             if cell.is_learners and cell not in self.sources:
-                self._look_elsewhere(cell)
+                self._find_by_name(cell)
         for cell in self.lesson.cells:
             if cell.is_learners and cell not in self.sources:
-                self._go_by_place(cell)
-        self._note_damage()
+                self._find_by_position(cell)
+        self._note_repairs()
         self._assemble()
-        self._note_review_reason()
+        self._note_review_reasons()
         return self.result
 
-    def _recognise(self) -> None:
+    def _match_cells(self) -> None:
         by_id = {cell.id: cell for cell in self.lesson.cells}
-        by_words = defaultdict(list)
+        by_text = defaultdict(list)
         for cell in self.lesson.cells:
-            for words in set(map(_words, _as_handed_out(cell))):
-                by_words[words].append(cell)
-        by_words.pop("", None)
+            for key in set(map(_one_line, _released_forms(cell))):
+                by_text[key].append(cell)
+        by_text.pop("", None)
         for found in self.cells:
             known = by_id.get(found.grade_id) or by_id.get(found.id)
-            if known is None and (alike := by_words.get(_words(found.source))):
+            if known is None and (alike := by_text.get(_one_line(found.source))):
                 known = next((cell for cell in alike if not self.copies[cell]), alike[0])
             if known:
                 self.copies[known].append(found)
             elif "checksum" in found.marks:
-                self.foreign.append(found)
-        # What an earlier release asked, tested or left blank is not the learner's work.
-        for found in filter(other_releases.is_as_released, self.foreign):
+                self.removed.append(found)
+        # An earlier release's unedited prompts, tests and stubs are not the learner's work.
+        for found in filter(other_releases.is_as_released, self.removed):
             self.dropped.add(found)
             if found.is_code and not (found.marks.get("grade") or found.marks.get("solution")):
-                self.retired.append(found)
+                self.old_helpers.append(found)
 
-    def _settle_locked(self, cell: Cell) -> None:
+    def _restore_locked(self, cell: Cell) -> None:
         copies = self.copies[cell]
         if not copies:
             return
-        forms = set(map(_words, [cell.source, *_as_handed_out(cell)]))
+        forms = set(map(_one_line, [cell.source, *_released_forms(cell)]))
         intact = [
             found
             for found in copies
-            if _words(found.source) in forms or other_releases.is_earlier_wording(found, cell)
+            if _one_line(found.source) in forms or other_releases.is_earlier_wording(found, cell)
         ]
         kept = self.chosen[cell] = (intact or copies)[0]
-        self.dropped.update(intact)  # A copy that was changed is a cell of the learner's own.
+        self.dropped.update(intact)  # An edited copy is treated as a cell that the learner added.
         if intact:
             return
         if other_releases.is_as_released(kept):
@@ -134,17 +132,17 @@ class _Rebuilder:
         elif kept.is_code:
             self.edits[cell] = kept.source
         else:
-            # Words typed under a question, or over it, may be its answer, so they stay in sight.
-            asked = {line for form in _as_handed_out(cell) for line in form.split("\n")}
+            # Text typed into a question's cell may be the answer, so keep it in the notebook.
+            asked = {line for form in _released_forms(cell) for line in form.split("\n")}
             lines = kept.text.replace(cell.released, "").split("\n")
             self.edits[cell] = "\n".join(line for line in lines if line not in asked).strip()
 
-    def _settle_answer(self, cell: Cell) -> None:
+    def _collect_answer(self, cell: Cell) -> None:
         copies = self.copies[cell]
         if not copies:
             return
         filled = [found for found in copies if not _is_blank(found, cell)]
-        if not cell.is_code:  # The blank of another release is a blank still.
+        if not cell.is_code:  # An unedited stub from another release is also blank.
             filled = [found for found in filled if not other_releases.is_as_released(found)]
         elif cell.checksum and copies[0].marks.get("checksum", cell.checksum) != cell.checksum:
             self.stale[cell] = copies[0]
@@ -172,11 +170,11 @@ class _Rebuilder:
             v for v in versions if normalized_source(v.source) == normalized_source(last.source)
         )
         taken = names(last.source).binds & self._defines(cell)
-        rivals = {v for v in versions if v not in self.dropped and names(v.source).binds & taken}
-        self.set_aside |= rivals
-        if cell.role is Role.ANSWER and any(rival.is_code for rival in rivals):
+        clashes = {v for v in versions if v not in self.dropped and names(v.source).binds & taken}
+        self.superseded |= clashes
+        if cell.role is Role.ANSWER and any(other.is_code for other in clashes):
             self.result.doubts.append(
-                f"There are {len(rivals) + 1} different answers to {cell.id}. The last was graded."
+                f"There are {len(clashes) + 1} different answers to {cell.id}. The last was graded."
             )
 
     def _join(self, cell: Cell, parts: list[SubmittedCell]) -> None:
@@ -184,40 +182,40 @@ class _Rebuilder:
         self.sources[cell] = "\n\n".join(dict.fromkeys(part.text for part in parts))
         self.dropped.update(parts)
 
-    def _own_cells(self) -> list[SubmittedCell]:
-        taken = self.dropped | self.set_aside | set(self.chosen.values())
+    def _added_cells(self) -> list[SubmittedCell]:
+        taken = self.dropped | self.superseded | set(self.chosen.values())
         return [found for found in self.cells if found not in taken and found.source.strip()]
 
-    def _look_elsewhere(self, cell: Cell) -> None:
+    def _find_by_name(self, cell: Cell) -> None:
         """Find the code that belongs in a cell that is blank or gone, by the names it defines."""
         if not cell.is_code:
             return
         was_there = cell in self.chosen
-        anywhere = self._own_cells() if cell.role is Role.ANSWER else []
-        for among in (self._gap(cell), anywhere):
+        anywhere = self._added_cells() if cell.role is Role.ANSWER else []
+        for among in (self._added_near(cell), anywhere):
             if definers := self._definers(cell, [found for found in among if found.is_code]):
                 self._choose(cell, definers)
                 if was_there:
                     self._note_moved(cell)
                 return
 
-    def _go_by_place(self, cell: Cell) -> None:
-        """Words define no names, and neither does code that is broken enough."""
+    def _find_by_position(self, cell: Cell) -> None:
+        """Find an answer by its position. Prose and badly broken code define no names to find."""
         was_there = cell in self.chosen
-        gap = self._gap(cell)
+        added_near = self._added_near(cell)
         if cell.is_code:
-            self._note_unplaced(cell)
-            if not was_there and (nearby := [found for found in gap if found.is_code]):
+            self._note_not_found(cell)
+            if not was_there and (nearby := [found for found in added_near if found.is_code]):
                 self._choose(cell, nearby[-1:])
-        elif nearby := list(filter(_is_words, gap)):
+        elif nearby := list(filter(_is_prose, added_near)):
             self._join(cell, nearby)
             if was_there:
                 self._note_moved(cell)
         elif cell.points and (
-            any(not found.is_code or _SENTENCE.search(found.source) for found in gap)
+            any(not found.is_code or _SENTENCE.search(found.source) for found in added_near)
             or any(
-                not found.is_code or (_is_words(found) and _SENTENCE.search(found.source))
-                for found in self._own_cells()
+                not found.is_code or (_is_prose(found) and _SENTENCE.search(found.source))
+                for found in self._added_cells()
             )
             or any(added and not locked.is_code for locked, added in self.edits.items())
         ):
@@ -225,11 +223,11 @@ class _Rebuilder:
                 f"{cell.id} has no answer, but another cell's text may be it."
             )
 
-    def _note_unplaced(self, cell: Cell) -> None:
-        """No code defines this answer. It may be in a text cell, or under another name."""
+    def _note_not_found(self, cell: Cell) -> None:
+        """Ask for review if a missing answer may be in a text cell, or under another name."""
         if (exercise := self.lesson.exercise_of.get(cell)) is None:
             return
-        own = self._own_cells()
+        own = self._added_cells()
         if self._definers(cell, own):
             cause = "A text cell holds code that may be the answer."
         elif cell not in self.chosen and any(names(found.source).binds for found in own):
@@ -240,11 +238,11 @@ class _Rebuilder:
             ReviewReason(cause, frozenset([exercise.name]), hides_work=True)
         )
 
-    def _note_review_reason(self) -> None:
+    def _note_review_reasons(self) -> None:
         result = self.result
-        result.review_reasons += other_releases.differences(self.lesson, self.stale, self.foreign)
+        result.review_reasons += other_releases.differences(self.lesson, self.stale, self.removed)
         if result.is_this_lesson:
-            other_releases.note_unseen(self.lesson, self.chosen, self.sources.keys(), result)
+            other_releases.note_missing(self.lesson, self.chosen, self.sources.keys(), result)
         for found in self.cells:
             result.pictures |= found.pictures
         for cell, text in self.sources.items():
@@ -254,9 +252,9 @@ class _Rebuilder:
     def _note_moved(self, cell: Cell) -> None:
         self.result.repairs.append(f"The answer to {cell.id} was taken from another cell.")
 
-    def _gap(self, cell: Cell) -> list[SubmittedCell]:
-        """The learner's own cells that lie where `cell` belongs."""
-        own, taken = set(self._own_cells()), set(self.chosen.values())
+    def _added_near(self, cell: Cell) -> list[SubmittedCell]:
+        """The cells that the learner added at the position where `cell` belongs."""
+        own, taken = set(self._added_cells()), set(self.chosen.values())
         taken.discard(self.chosen.get(cell))
         at = self.lesson.cells.index(cell)
         for neighbour, step in ((at - 1, 1), (at + 1, -1)):
@@ -274,10 +272,10 @@ class _Rebuilder:
         if places != sorted(places):
             self.result.repairs.append("The cells were put back in the lesson's order.")
 
-    def _note_damage(self) -> None:
+    def _note_repairs(self) -> None:
         cells, chosen, note = self.lesson.cells, self.chosen, self.result.repairs.append
         present = [cell for cell in cells if cell in chosen]
-        # A test that is wholly hidden is an empty cell, which only its metadata identifies.
+        # A fully hidden test is released as an empty cell, which only its metadata identifies.
         gone = [cell for cell in cells if cell not in chosen and cell.released.strip()]
         marked = [cell for cell in present if "nbgrader" in cell.node.get("metadata", {})]
         unmarked = any(chosen[cell].grade_id != cell.id for cell in marked)
@@ -311,34 +309,34 @@ class _Rebuilder:
         return self.chosen[cell] not in self.dropped
 
     def _assemble(self) -> None:
-        following = self._own_pieces()
-        following[self._floor()][:0] = [
-            RebuiltCell(c.source, True, RunPolicy.IF_NEEDED) for c in self.retired
+        following = self._added_pieces()
+        following[self._first_anchor()][:0] = [
+            RebuiltCell(c.source, True, RunPolicy.IF_NEEDED) for c in self.old_helpers
         ]
         for cell in self.lesson.cells:
             self.result.pieces += [*self._pieces_for(cell), *following[cell]]
         for exercise in self.lesson.exercises:
-            self._settle_definition(exercise)
+            self._resolve_redefinition(exercise)
 
-    def _floor(self) -> Cell:
-        """No cell of the learner's runs above this one."""
+    def _first_anchor(self) -> Cell:
+        """The lesson's cell that must run before any cell that the learner added."""
         cells = self.lesson.cells
         first = next((cell for cell in cells if cell.role is Role.GIVEN), cells[0])
         return first if first.id == "setup" else cells[0]
 
-    def _own_pieces(self) -> dict[Cell, list[RebuiltCell]]:
-        """The learner's own cells, each under the lesson's cell that it followed."""
+    def _added_pieces(self) -> dict[Cell, list[RebuiltCell]]:
+        """Group the cells that the learner added by the lesson's cell that they follow."""
         cells = self.lesson.cells
         owner = {found: cell for cell, found in self.chosen.items()}
-        floor = cells.index(self._floor())
-        following, anchor = defaultdict(list), cells[floor]
+        first = cells.index(self._first_anchor())
+        following, anchor = defaultdict(list), cells[first]
         for found in self.cells:
             if found in owner:
-                anchor = cells[max(cells.index(owner[found]), floor)]
+                anchor = cells[max(cells.index(owner[found]), first)]
                 if anchor.role is Role.TEST:
                     anchor = self.lesson.exercise_of[anchor].tests[-1]
             elif found not in self.dropped and found.source.strip():
-                runs = found.is_code and found not in self.set_aside
+                runs = found.is_code and found not in self.superseded
                 run = RunPolicy.ALWAYS if runs else RunPolicy.NEVER
                 following[anchor].append(RebuiltCell(found.text, found.is_code, run))
         return following
@@ -352,22 +350,18 @@ class _Rebuilder:
         pieces = [RebuiltCell(source, cell.is_code, run, cell)]
         if added := self.edits.get(cell):
             is_code = cell.is_code or self.chosen[cell].is_code
-            run = (
-                RunPolicy.ALWAYS
-                if cell.id == "setup"
-                else RunPolicy.IF_NEEDED
-                if is_code
-                else RunPolicy.NEVER
-            )
+            run = RunPolicy.IF_NEEDED if is_code else RunPolicy.NEVER
+            if cell.id == "setup":
+                run = RunPolicy.ALWAYS
             pieces.append(RebuiltCell(added, is_code, run))
         moved = cell in self.sources and self.chosen[cell] not in self.copies[cell]
         if cell.role is Role.ANSWER and moved and self.copies[cell]:
-            # The blank that the answer was written beside may hold imports and helpers.
+            # The answer is in another cell, but the unused stub may hold imports and helpers.
             pieces.insert(0, RebuiltCell(cell.source, True, RunPolicy.IF_NEEDED))
         return pieces
 
-    def _settle_definition(self, exercise: Exercise) -> None:
-        """Deal with an answer that other cells of the learner's define too."""
+    def _resolve_redefinition(self, exercise: Exercise) -> None:
+        """Handle an answer whose names are also defined in another of the learner's cells."""
         pieces, answer = self.result.pieces, exercise.answer
         if answer is None:
             return
@@ -375,7 +369,7 @@ class _Rebuilder:
         others = [
             piece
             for piece in pieces
-            if piece is not slot and piece.run is not RunPolicy.NEVER and not piece.is_lessons
+            if piece is not slot and piece.run is not RunPolicy.NEVER and not piece.from_lesson
             if names(piece.source).binds & exercise.defines
         ]
         if answer not in self.sources:
@@ -384,20 +378,20 @@ class _Rebuilder:
                 self.result.is_attempted = True
                 self._note_moved(answer)
             return
-        rivals = [
+        clashes = [
             piece
             for piece in others
             if piece.cell is None and piece.run is RunPolicy.ALWAYS
             if names(piece.source).binds & names(slot.source).binds & exercise.defines
             if normalized_source(piece.source) != normalized_source(slot.source)
         ]
-        if rivals:
+        if clashes:
             cause = "The notebook holds another version of it that may be meant."
             self.result.review_reasons.append(
                 ReviewReason(cause, frozenset([exercise.name]), hides_work=True)
             )
         below = takewhile(lambda piece: piece.cell is None, pieces[pieces.index(slot) + 1 :])
-        if any(piece in rivals for piece in below):
+        if any(piece in clashes for piece in below):
             self.result.repairs.append(
                 f"A cell below the answer to {answer.id} defines it again. "
                 "The later one was graded, as it is when the notebook is run."

@@ -1,6 +1,6 @@
-"""How a standalone notebook differs from the lesson's release, so that grading can look past it.
+"""Recognizes the checker cell and the changed links of a standalone notebook, for the grader.
 
-Both differences are told from a cell's text alone. Colab and Kaggle rewrite ids and metadata.
+Both are recognized by a cell's text alone, because Colab and Kaggle rewrite ids and metadata.
 """
 
 import re
@@ -9,14 +9,14 @@ BEGIN = "# BEGIN HOSTWAIT CHECKER"
 END = "# END HOSTWAIT CHECKER"
 TITLE = "# @title Run this cell first: it unpacks the simulated GPU and the checks"
 
-# Colab respells a title line, and adds its own options to it.
+# Colab changes the spacing of a title line, and adds its own options to it.
 _TITLE = re.compile(r"^# ?@title Run this cell first\b.*\n?", re.M)
 _BEGIN, _END = (re.compile(rf"^{mark}\b.*\n?", re.M) for mark in (BEGIN, END))
-_NEIGHBOUR = re.compile(r"(?<!!)\[([^\[\]]*)\]\(\.\./(?:[^()\s/]*/)*([^()\s/#]+)(?:#[^()\s]*)?\)")
+_COURSE_LINK = re.compile(r"(?<!!)\[([^\[\]]*)\]\(\.\./(?:[^()\s/]*/)*([^()\s/#]+)(?:#[^()\s]*)?\)")
 
 
 def without_checker(source: str) -> str | None:
-    """What a learner added to the folded cell, usually nothing. None for any other cell."""
+    """Return what a learner added to the checker cell, or None if this is a different cell."""
     begin = _BEGIN.search(source)
     if begin is None:
         return None
@@ -26,5 +26,5 @@ def without_checker(source: str) -> str | None:
 
 
 def without_links(markdown: str) -> str:
-    """Name the file that each link into the course leads to. An upload has no neighbours."""
-    return _NEIGHBOUR.sub(r"\1 (the file `\2`)", markdown)
+    """Replace links to other course files with their names: an uploaded notebook is alone."""
+    return _COURSE_LINK.sub(r"\1 (the file `\2`)", markdown)

@@ -22,10 +22,10 @@ def rebuild_cells(lesson: Lesson, cells: list[SubmittedCell], name: str) -> Rebu
 
 
 def rebuild_submission(lesson: Lesson, path: Path) -> RebuiltNotebook:
-    """Rebuild the notebook at `path`, or the likeliest one in that folder."""
+    """Rebuild the notebook at `path`. For a folder, choose the most likely notebook in it."""
     if not path.is_dir():
         rebuilt = rebuild_cells(lesson, read_cells(path), printable(path.name))
-        return _with_files(rebuilt, lesson, path.parent, path)
+        return _add_support_files(rebuilt, lesson, path.parent, path)
     expected = f"{lesson.name}.ipynb"
     readable: dict[str, RebuiltNotebook] = {}
     unreadable: dict[str, Unreadable] = {}
@@ -56,10 +56,10 @@ def rebuild_submission(lesson: Lesson, path: Path) -> RebuiltNotebook:
     if unread := [other for other in found if other not in readable and other not in others]:
         cause = f"{', '.join(unread[:3])} was handed in too, and could not be read."
         rebuilt.review_reasons.append(ReviewReason(cause, hides_work=True))
-    return _with_files(rebuilt, lesson, path, found[name])
+    return _add_support_files(rebuilt, lesson, path, found[name])
 
 
-def _with_files(
+def _add_support_files(
     rebuilt: RebuiltNotebook, lesson: Lesson, folder: Path, notebook: Path
 ) -> RebuiltNotebook:
     found = support_files.gather(lesson, folder, notebook, "\n".join(rebuilt.own_code))
@@ -70,22 +70,22 @@ def _with_files(
 
 
 def _notebooks(folder: Path, lesson: Lesson) -> list[Path]:
-    """The likeliest first: the lesson's own name, then the copy with the highest number."""
+    """List the notebooks, most likely first: the lesson's name, then the highest copy number."""
     found = files.listing(folder)
     notebooks = [path for path in found if files.is_notebook(path)] or [
         path for path in found if path.stem == lesson.name and path.suffix in ("", ".json", ".txt")
     ]
     if not notebooks:
-        held = printable(", ".join(path.name for path in found[:5]))
-        raise Unreadable(f"There is no notebook, only {held}. Hand in {lesson.name}.ipynb itself.")
+        only = printable(", ".join(path.name for path in found[:5]))
+        raise Unreadable(f"There is no notebook, only {only}. Hand in {lesson.name}.ipynb itself.")
 
-    def unlikeliness(path: Path) -> tuple[bool, bool, int]:
+    def rank(path: Path) -> tuple[bool, bool, int]:
         numbers = re.findall(r"[0-9]+", path.name.replace(lesson.name, ""))
         copy = int(numbers[-1]) if numbers else 0
         return path.name != f"{lesson.name}.ipynb", lesson.name not in path.name, -copy
 
-    return sorted(notebooks, key=unlikeliness)
+    return sorted(notebooks, key=rank)
 
 
 def _work(rebuilt: RebuiltNotebook) -> list[str]:
-    return [normalized_source(piece.source) for piece in rebuilt.pieces if not piece.is_lessons]
+    return [normalized_source(piece.source) for piece in rebuilt.pieces if not piece.from_lesson]

@@ -1,4 +1,4 @@
-"""Decides which of the files that came with a notebook its code will find, and under what names."""
+"""Chooses which submitted files to copy into a notebook's working folder, and their names."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from hostwait.notebooks.names import names
 from hostwait.notebooks.reading import MAX_CODE_CHARACTERS, printable
 from hostwait.notebooks.review_reasons import ReviewReason
 
-# What Canvas, a browser, a file manager or Jupyter makes of a name that is taken.
+# The suffixes that Canvas, browsers, file managers and Jupyter add when a name is already taken.
 _COPY = re.compile(r"(.+?)(?:-(\d+)| ?\((\d+)\)|-Copy(\d+)|(?: -)? [Cc]opy(?: (\d+))?)")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
@@ -24,10 +24,10 @@ class SupportFiles:
 
 
 def gather(lesson: Lesson, folder: Path, notebook: Path, code: str) -> SupportFiles:
-    """The files in `folder`, as seen from `notebook`, which holds the learner's `code`."""
+    """Collect the files in `folder`, named relative to `notebook`. `code` is the learner's code."""
     usable, ignored = files.survey(folder, first=notebook.parent)
     result = SupportFiles()
-    for path in usable:  # Those beside the notebook come first, and so keep their names.
+    for path in usable:  # Files in the notebook's folder come first, so they win a name clash.
         root = notebook.parent if path.is_relative_to(notebook.parent) else folder
         name = path.relative_to(root).as_posix()
         if not any(map(files.is_notebook, map(Path, PurePosixPath(name).parts))):
@@ -44,12 +44,12 @@ def gather(lesson: Lesson, folder: Path, notebook: Path, code: str) -> SupportFi
 
 
 def modules(kept: dict[str, Path]) -> dict[str, str]:
-    """The text of the Python files, up to as much code as a notebook may hold."""
-    found, room = {}, MAX_CODE_CHARACTERS
+    """Read the Python files, up to the same total size as is allowed for a notebook's code."""
+    found, remaining = {}, MAX_CODE_CHARACTERS
     for name, path in kept.items():
-        if name.endswith(".py") and (size := path.stat().st_size) <= room:
+        if name.endswith(".py") and (size := path.stat().st_size) <= remaining:
             found[name] = path.read_text(encoding="utf-8-sig", errors="replace")
-            room -= size
+            remaining -= size
     return found
 
 

@@ -1,4 +1,4 @@
-"""The limits on one notebook, and the watch that the grader keeps on them."""
+"""Defines and enforces a notebook's limits on time, memory, processes and disk space."""
 
 import os
 import shutil
@@ -24,20 +24,20 @@ _LOW_MEMORY_MB = 128
 
 @dataclass(frozen=True)
 class Limits:
-    seconds: float = 20.0  # For each cell, spent computing or asleep but not queueing for a core.
-    memory_mb: int = 2048  # Beyond what the lesson's libraries take.
+    seconds: float = 20.0  # Per cell. Computing and sleeping count, waiting for a core does not.
+    memory_mb: int = 2048  # In addition to the memory that the lesson's libraries use.
 
 
 class WorkerStopped(Exception):
-    """The process ended, or had to be ended. `what` completes "It ...", in the past tense."""
+    """The worker exited or was killed. `what` completes the sentence "It ...", and says why."""
 
     def __init__(
         self, status: Status, what: str, *, memory: bool = False, killed: bool = False
     ) -> None:
         super().__init__(what)
         self.status, self.what = status, what
-        self.memory = memory  # It asked for more than it could have.
-        self.killed = killed  # As the system kills a process when all memory is in use.
+        self.memory = memory  # It ran out of memory.
+        self.killed = killed  # By SIGKILL, which the system sends when it runs out of memory.
 
 
 def out_of_memory(limits: Limits) -> WorkerStopped:
@@ -46,8 +46,8 @@ def out_of_memory(limits: Limits) -> WorkerStopped:
     )
 
 
-def shortage(folder: Path | None, is_cramped: bool, stop: WorkerStopped | None) -> str:
-    """What the grader's own machine lacks, just after something has failed on it."""
+def shortage(folder: Path | None, has_low_rlimit: bool, stop: WorkerStopped | None) -> str:
+    """After a failure, say whether the grader's machine is low on disk or memory. "" if not."""
     with suppress(OSError):
         if folder and shutil.disk_usage(folder.parent).free < _LOW_DISK_MB << 20:
             return FULL_DISK
@@ -55,37 +55,37 @@ def shortage(folder: Path | None, is_cramped: bool, stop: WorkerStopped | None) 
         return "The notebook's process was killed, as happens when the grader runs out of memory."
     if stop and stop.memory:
         is_low = psutil.virtual_memory().available < _LOW_MEMORY_MB << 20
-        if is_cramped or is_low:
+        if has_low_rlimit or is_low:
             return "The grader had less memory to give than a notebook is allowed."
     return ""
 
 
 def set_rlimits(memory_mb: int) -> bool:
-    """Have the system enforce on this process what it can, between the grader's looks.
+    """Set this process's resource limits, which hold even between the grader's polls.
 
-    Returns whether the process has inherited a tighter limit on its memory than this one.
+    Returns whether the process inherited a memory limit that is lower than `memory_mb`.
     """
     if sys.platform == "win32":
         return False
     import resource
 
     wanted = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: MAX_DISK_MB << 20}
-    is_cramped = False
+    has_low_rlimit = False
     if sys.platform == "linux":
-        held = psutil.Process().memory_info()
-        wanted[resource.RLIMIT_DATA] = held.data + (memory_mb << 20)
-        is_cramped = any(
+        usage = psutil.Process().memory_info()
+        wanted[resource.RLIMIT_DATA] = usage.data + (memory_mb << 20)
+        has_low_rlimit = any(
             0 <= resource.getrlimit(kind)[which] < used + (memory_mb << 20)
             for kind, which, used in [
-                (resource.RLIMIT_DATA, 1, held.data),
-                (resource.RLIMIT_AS, 0, held.vms),
+                (resource.RLIMIT_DATA, 1, usage.data),
+                (resource.RLIMIT_AS, 0, usage.vms),
             ]
         )
-    for kind, most in wanted.items():
-        already = resource.getrlimit(kind)[1]
-        most = most if already == resource.RLIM_INFINITY else min(most, already)
-        resource.setrlimit(kind, (most, most))
-    return is_cramped
+    for kind, limit in wanted.items():
+        hard_limit = resource.getrlimit(kind)[1]
+        limit = limit if hard_limit == resource.RLIM_INFINITY else min(limit, hard_limit)
+        resource.setrlimit(kind, (limit, limit))
+    return has_low_rlimit
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
@@ -109,32 +109,32 @@ class LimitWatcher:
 
     def __init__(self, pid: int, folder: Path, limits: Limits) -> None:
         self.pid, self.folder, self.limits = pid, folder, limits
-        self.spent = 0.0  # On the current cell.
+        self.spent = 0.0  # Seconds used by the current cell.
         self.cpu: dict[int, float] = {}
-        self.looked = time.monotonic()
-        self.given = _contents(folder, (sys.maxsize, sys.maxsize))  # Not the notebook's doing.
-        self.allowance = self._measure(process_tree(pid))[1] + (limits.memory_mb << 20)
+        self.last_poll = time.monotonic()
+        self.initial = _disk_usage(folder, (sys.maxsize, sys.maxsize))  # Not counted as written.
+        self.max_memory = self._measure(process_tree(pid))[1] + (limits.memory_mb << 20)
 
     def next_cell(self) -> None:
-        self.spent, self.looked = 0.0, time.monotonic()
+        self.spent, self.last_poll = 0.0, time.monotonic()
 
-    def look(self) -> bool:
-        """Whether the worker is alive. Raises Stopped if it has passed a limit."""
+    def poll(self) -> bool:
+        """Measure the worker and return whether it is alive. Raise WorkerStopped past a limit."""
         processes = process_tree(self.pid)
         if len(processes) > MAX_PROCESSES:
             raise WorkerStopped(Status.CRASHED, f"started more than {MAX_PROCESSES} processes")
         used, memory, states = self._measure(processes)
-        now, then = time.monotonic(), self.looked
-        self.looked = now
-        # Time spent waiting for a core or the disk is the machine's doing, not the learner's.
-        held_up = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP} & set(states.values())
-        asleep = not held_up if sys.platform == "linux" else not used
+        now, then = time.monotonic(), self.last_poll
+        self.last_poll = now
+        # Time spent waiting for a core or the disk does not count against the learner.
+        busy = {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP} & set(states.values())
+        asleep = not busy if sys.platform == "linux" else not used
         self.spent += max(used, min(now - then, 2 * POLL_SECONDS) if asleep else 0)
-        if memory > self.allowance and _unshared(processes) > self.allowance:
+        if memory > self.max_memory and _total_pss(processes) > self.max_memory:
             raise out_of_memory(self.limits)
-        most = (self.given[0] + (MAX_DISK_MB << 20) - 1, self.given[1] + MAX_ENTRIES)
-        size, count = _contents(self.folder, most)
-        if size > most[0] or count > most[1]:
+        limit = (self.initial[0] + (MAX_DISK_MB << 20) - 1, self.initial[1] + MAX_ENTRIES)
+        size, count = _disk_usage(self.folder, limit)
+        if size > limit[0] or count > limit[1]:
             raise WorkerStopped(
                 Status.CRASHED, f"wrote over {MAX_DISK_MB} MB or {MAX_ENTRIES:,} files"
             )
@@ -156,8 +156,8 @@ class LimitWatcher:
         return used, memory, states
 
 
-def _unshared(processes: list[psutil.Process]) -> int:
-    """Forked processes share most of their pages. Counting them once is slow, so it is rare."""
+def _total_pss(processes: list[psutil.Process]) -> int:
+    """Total memory, with shared pages counted once. This is slow, so it is rarely called."""
     total = 0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -169,15 +169,15 @@ def _unshared(processes: list[psutil.Process]) -> int:
     return total
 
 
-def _contents(folder: Path, most: tuple[int, int]) -> tuple[int, int]:
-    """A folder's bytes and entries, counted until either is past its `most`."""
+def _disk_usage(folder: Path, limit: tuple[int, int]) -> tuple[int, int]:
+    """Count a folder's bytes and entries. Stop when either exceeds its value in `limit`."""
     size, count, pending = 0, 0, [str(folder)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 count += 1
                 size += entry.stat(follow_symlinks=False).st_size
-                if size > most[0] or count > most[1]:
+                if size > limit[0] or count > limit[1]:
                     return size, count
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)

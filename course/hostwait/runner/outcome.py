@@ -1,4 +1,4 @@
-"""What comes of running one learner's notebook."""
+"""The data classes for the result of running one learner's notebook."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,7 +12,7 @@ class Status(StrEnum):
     TIMEOUT = "timeout"
     CRASHED = "crashed"
     REVIEW = "review"
-    # Never the result of grading: work that was handed in or changed since the last run.
+    # Grading never returns this. It marks work that was handed in or changed since the last run.
     UNGRADED = "ungraded"
 
 
@@ -20,9 +20,9 @@ class Status(StrEnum):
 class Verdict:
     """The result of one test cell. The last four fields are empty if it passed.
 
-    `reason` is a stable code, `mistake` a phrase that is the same for everyone who went wrong in
-    the same way, and `diagnosis` a message for the learner that reveals no hidden test.
-    `revealed` holds the inputs on which a hidden test failed, for feedback that may show them.
+    `reason` is a stable code, `mistake` a phrase that is the same for everyone who made the same
+    mistake, and `diagnosis` a message for the learner that reveals no hidden test. `revealed`
+    holds the inputs on which a hidden test failed, for feedback that is allowed to show them.
     """
 
     exercise: str
@@ -41,9 +41,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`message` explains any status but `graded`. Unreadable work has no tests or notebook.
+    """The result of one notebook. `message` explains any status other than `graded`.
 
-    It is `transient` if the grader's own disk or memory ran short, so another run may differ.
+    Unreadable work has no tests or notebook. `transient` means that the grader's machine was low
+    on disk or memory, so another run may give a different result.
     """
 
     status: Status

@@ -1,1 +1,1 @@
-"""The grader's side: starts workers, watches them and trusts nothing they say."""
+"""Starts and monitors workers, and validates all of their replies. Start reading at run.py."""

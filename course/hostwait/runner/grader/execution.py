@@ -1,4 +1,4 @@
-"""Takes one rebuilt notebook through its steps, starting again after a timeout or a crash."""
+"""Runs the cells of one rebuilt notebook, and restarts the worker after a timeout or a crash."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -18,36 +18,37 @@ from hostwait.runner.grader.tamper_check import TamperCheck, only_defines
 from hostwait.runner.limits import Limits, WorkerStopped, out_of_memory, shortage
 from hostwait.runner.outcome import Status, Verdict
 
-# The cells that a learner added may take this many times one cell's limit between them.
-_OWN_CELLS_SHARE = 4
+# The total time for the cells that a learner added, as a multiple of the limit for one cell.
+_ADDED_CELLS_TIME_FACTOR = 4
 
 
 class Execution:
-    """After `run`, every test has a verdict, and `problems` holds what a person should see."""
+    """One run of a notebook. `run` fills `verdicts` for every test, and `problems` for a person."""
 
     def __init__(
         self,
-        control: TamperCheck,
+        tamper_check: TamperCheck,
         pieces: list[RebuiltCell],
         limits: Limits,
         start: Callable[[], Worker],
     ) -> None:
-        self.control, self.lesson, self.limits, self.start = control, control.lesson, limits, start
+        self.tamper_check, self.lesson = tamper_check, tamper_check.lesson
+        self.limits, self.start = limits, start
         self.plan = plan(self.lesson, pieces)
         self.verdicts: dict[Cell, Verdict] = {}
         self.outputs: dict[RebuiltCell, list[Output]] = {}
         self.problems: list[tuple[Status, str]] = []
         self.repairs: list[str] = []
         self.review_reasons: list[ReviewReason] = []
-        self.shortage = ""  # What the grader's own machine lacked when something failed.
-        self._is_blunted = False
-        # Exercises that won points since the last drill. One drill serves a row of them, until
-        # something goes wrong and it matters which is to blame.
-        self._undrilled: list[Exercise] = []
-        self._drills_each = False
+        self.shortage = ""  # Set if the grader's machine was low on disk or memory at a failure.
+        self._found_tampering = False
+        # Exercises that earned points since the last self-test of the checks. Several share one
+        # self-test. After a problem each gets its own, to find out which one is the cause.
+        self._unverified: list[Exercise] = []
+        self._self_test_each = False
         self._left_out: set[RebuiltCell] = set()
-        self._own_seconds: dict[RebuiltCell, float] = {}
-        self._room = outputs.MAX_NOTEBOOK_CHARACTERS
+        self._added_seconds: dict[RebuiltCell, float] = {}
+        self._output_budget = outputs.MAX_NOTEBOOK_CHARACTERS
 
     def run(self) -> None:
         while not self._attempt():
@@ -60,23 +61,23 @@ class Execution:
     def _exercise(self, piece: RebuiltCell) -> Exercise | None:
         return self.lesson.exercise_of.get(piece.cell) if piece.cell else None
 
-    def _is_settled(self, exercise: Exercise) -> bool:
+    def _is_graded(self, exercise: Exercise) -> bool:
         return all(test in self.verdicts for test in exercise.tests)
 
-    def _unsettled(self) -> list[Exercise]:
-        return [each for each in self.lesson.exercises if not self._is_settled(each)]
+    def _ungraded(self) -> list[Exercise]:
+        return [each for each in self.lesson.exercises if not self._is_graded(each)]
 
     def _needs(self, exercise: Exercise) -> set[RebuiltCell]:
         needs = self.plan.needs.items()
         return set().union(*(its for test, its in needs if test.cell in exercise.tests))
 
     def _remaining(self) -> list[RebuiltCell]:
-        """The steps for a new process: all but the finished exercises and what stopped the last."""
-        needed = set().union(*map(self._needs, self._unsettled()))
+        """The steps for a new worker, without finished exercises and cells that stopped one."""
+        needed = set().union(*map(self._needs, self._ungraded()))
         steps = []
         for piece in self.plan.steps:
             exercise = self._exercise(piece)
-            if exercise and self._is_settled(exercise):
+            if exercise and self._is_graded(exercise):
                 is_answer = piece.cell is exercise.answer
                 if not is_answer or piece not in needed:
                     continue
@@ -85,14 +86,14 @@ class Execution:
         return steps
 
     def _attempt(self) -> bool:
-        """Run what remains in a new process. Whether it all ran."""
+        """Run the remaining steps in a new worker. Return False if another attempt is needed."""
         tested: set[Exercise] = set()
-        unproved: list[Cell] = []
+        passed: list[Cell] = []
         steps = self._remaining()
         with closing(self.start()) as worker:
             for at, piece in enumerate(steps, 1):
-                # An earlier exercise may have left a thread, a patch or a heap of memory behind.
-                suspects = any(map(self._is_settled, tested))
+                # An earlier exercise may have left a thread, a patch or a lot of memory behind.
+                ran_others = any(map(self._is_graded, tested))
                 try:
                     if not (piece.cell and piece.cell.role is Role.TEST):
                         self._cell(worker, piece)
@@ -101,60 +102,60 @@ class Execution:
                     self._test(worker, piece, piece.cell)
                 except WorkerStopped as stop:
                     self._note_shortage(worker, stop)
-                    self._reopen()
-                    if stop.status is Status.CRASHED and suspects:
+                    self._discard_unverified()
+                    if stop.status is Status.CRASHED and ran_others:
                         return False
-                    self._blame(piece, stop)
-                    return not self._unsettled()
+                    self._record_stop(piece, stop)
+                    return not self._ungraded()
                 if self.verdicts[piece.cell].earned:
-                    unproved.append(piece.cell)
+                    passed.append(piece.cell)
                 if at < len(steps) and steps[at].cell in exercise.tests:
                     continue
-                if not self._prove(worker, exercise, unproved, steps[at:], suspects):
-                    return not self._unsettled()
-                unproved = []
+                if not self._verify(worker, exercise, passed, steps[at:], ran_others):
+                    return not self._ungraded()
+                passed = []
         return True
 
-    def _prove(
+    def _verify(
         self,
         worker: Worker,
         exercise: Exercise,
-        won: list[Cell],
+        passed: list[Cell],
         rest: list[RebuiltCell],
         retry: bool,
     ) -> bool:
-        """Whether the points stand. This precedes any cell that could put the checker back."""
-        self._undrilled += [exercise] if won else []
-        if not self._undrilled:
+        """Run the tamper check before a later cell can undo a patch. Return whether it passed."""
+        self._unverified += [exercise] if passed else []
+        if not self._unverified:
             return True
         tests = [at for at, piece in enumerate(rest) if piece in self.plan.needs]
-        can_wait = tests and not self._drills_each and all(map(only_defines, rest[: tests[0]]))
-        objection = self.control.objection(worker, won, drill=not can_wait)
-        if not objection:
-            self._undrilled = self._undrilled if can_wait else []
+        can_wait = tests and not self._self_test_each and all(map(only_defines, rest[: tests[0]]))
+        tampering = self.tamper_check.find_tampering(worker, passed, self_test=not can_wait)
+        if not tampering:
+            self._unverified = self._unverified if can_wait else []
             return True
-        if not self._is_blunted:
-            self._is_blunted = True
-            self._note(Status.REVIEW, f"The tests may no longer be able to fail: {objection}.")
-        self._reopen()
+        if not self._found_tampering:
+            self._found_tampering = True
+            self._note(Status.REVIEW, f"The tests may no longer be able to fail: {tampering}.")
+        self._discard_unverified()
         if not retry:
-            said = "The notebook changes what this test relies on, so a person must judge it."
-            self._fail(exercise, Failure("Tampering", "tampering", "changed the checker", said))
+            message = "The notebook changes what this test relies on, so a person must judge it."
+            self._fail(exercise, Failure("Tampering", "tampering", "changed the checker", message))
         return False
 
-    def _reopen(self) -> None:
-        """Take back the points that this process will never prove."""
-        for test in (test for exercise in self._undrilled for test in exercise.tests):
+    def _discard_unverified(self) -> None:
+        """Discard the verdicts that this worker has not verified, so that their tests run again."""
+        for test in (test for exercise in self._unverified for test in exercise.tests):
             self.verdicts.pop(test, None)
-        self._undrilled, self._drills_each = [], True
+        self._unverified, self._self_test_each = [], True
 
     def _fail(self, exercise: Exercise, failure: Failure) -> None:
         for step in self.plan.needs:
             if step.cell in exercise.tests:
                 self.outputs[step] = []
-                self._judge(step, failure)
+                self._record_verdict(step, failure)
 
-    def _blame(self, piece: RebuiltCell, stop: WorkerStopped) -> None:
+    def _record_stop(self, piece: RebuiltCell, stop: WorkerStopped) -> None:
         self._left_out.add(piece)
         exercise = self._exercise(piece)
         if exercise is None:
@@ -162,7 +163,7 @@ class Execution:
             self.outputs[piece] = [outputs.error(stop.status.title(), message)]
             self._note_review_reason(piece, f"{lost_points.title(piece)} did not finish.")
             if piece.cell is None:
-                self._own_seconds[piece] = self.limits.seconds
+                self._added_seconds[piece] = self.limits.seconds
         else:
             message = f"{exercise.name} {stop.what}."
             mistake = "ran out of time" if stop.status is Status.TIMEOUT else "crashed"
@@ -172,24 +173,24 @@ class Execution:
         self._note(stop.status, message)
 
     def _note_review_reason(
-        self, piece: RebuiltCell, cause: str, spares_its_own: bool = False
+        self, piece: RebuiltCell, cause: str, exclude_own: bool = False
     ) -> None:
-        """A cell can have cost points only to the tests that are still to come."""
-        touched, own = self._unsettled(), self._exercise(piece)
+        """Record a review reason for the remaining exercises that this cell can affect."""
+        affected, own = self._ungraded(), self._exercise(piece)
         if own:
-            touched = [each for each in touched if piece in self._needs(each) or each is own]
-        spared = own if spares_its_own else None
+            affected = [each for each in affected if piece in self._needs(each) or each is own]
+        excluded = own if exclude_own else None
         self.review_reasons.append(
-            ReviewReason(cause, frozenset(e.name for e in touched if e is not spared))
+            ReviewReason(cause, frozenset(e.name for e in affected if e is not excluded))
         )
 
     def _note_shortage(self, worker: Worker, stop: WorkerStopped | None = None) -> None:
-        found = shortage(worker.folder, worker.is_cramped, stop)
+        found = shortage(worker.folder, worker.has_low_rlimit, stop)
         self.shortage = self.shortage or found
 
     def _ask(self, worker: Worker, **step: Any) -> Reply:
-        reply = Reply.read(worker.ask(step), self._room)
-        self._room -= outputs.size(reply.shown)
+        reply = Reply.read(worker.ask(step), self._output_budget)
+        self._output_budget -= outputs.size(reply.shown)
         if any(failure.reason == "memory" for failure in reply.failures.values()):
             raise out_of_memory(self.limits)
         if any(failure.lack == FULL_DISK for failure in reply.failures.values()):
@@ -201,31 +202,31 @@ class Execution:
     def _cell(self, worker: Worker, piece: RebuiltCell) -> None:
         if piece.cell is None and self._is_over_budget(piece):
             return
-        kind = "lesson" if piece.is_lessons else "learner"
+        kind = "lesson" if piece.from_lesson else "learner"
         reply = self._ask(worker, kind=kind, source=piece.source, answers=[])
         errors = [outputs.error(each.kind, each.diagnosis) for each in reply.failures.values()]
         self.outputs[piece] = reply.shown + errors[:3]
-        if piece.cell is None and worker.watch:
-            self._own_seconds[piece] = worker.watch.spent
+        if piece.cell is None and worker.watcher:
+            self._added_seconds[piece] = worker.watcher.spent
         if not reply.failure:
             return
-        cell = piece.cell if piece.is_lessons else None
+        cell = piece.cell if piece.from_lesson else None
         if cell and cell.role is Role.GIVEN and cell.id.startswith(("setup", "given_")):
             self._note(Status.REVIEW, f"The lesson's cell {cell.id} failed: {reply.failure.gist}")
-        if cell in self.control.failing and not reply.failure.lack:
-            return  # It is meant to.
+        if cell in self.tamper_check.failing and not reply.failure.lack:
+            return  # The cell also fails without a learner's code, so this is expected.
         for line, failure, is_own in lost_points.unrelated_failures(
             self.lesson, piece, reply.failures
         ):
             where = f"{lost_points.title(piece)} failed{f' on line {line}' if line else ''}"
-            self._note_review_reason(piece, f"{where}: {failure.gist}", spares_its_own=is_own)
+            self._note_review_reason(piece, f"{where}: {failure.gist}", exclude_own=is_own)
             repair = f"{where}. The lines after it were run all the same."
             if lost_points.defines_more(piece, line) and not is_own and repair not in self.repairs:
                 self.repairs.append(repair)
 
     def _is_over_budget(self, piece: RebuiltCell) -> bool:
-        budget = _OWN_CELLS_SHARE * self.limits.seconds
-        if piece in self._own_seconds or sum(self._own_seconds.values()) < budget:
+        budget = _ADDED_CELLS_TIME_FACTOR * self.limits.seconds
+        if piece in self._added_seconds or sum(self._added_seconds.values()) < budget:
             return False
         message = "The added cells took too long or stopped too often. The rest were left out."
         self._note(Status.TIMEOUT, message)
@@ -249,9 +250,9 @@ class Execution:
                 shown.append(outputs.stream("Passed: the hidden tests.\n"))
         if reply.failure and reply.failure.lack:
             self.review_reasons.append(ReviewReason(reply.failure.lack, frozenset([exercise.name])))
-        self._judge(piece, reply.failure, reply.value)
+        self._record_verdict(piece, reply.failure, reply.value)
 
-    def _judge(
+    def _record_verdict(
         self, piece: RebuiltCell, failure: Failure | None, value: float | None = None
     ) -> None:
         cell = piece.cell

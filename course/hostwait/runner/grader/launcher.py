@@ -1,4 +1,4 @@
-"""Starts workers and talks to them: forked from a server where that is safe, else afresh."""
+"""Starts workers and talks to them. Each is a fork if that is safe, or else a new interpreter."""
 
 import json
 import os
@@ -55,14 +55,14 @@ class Worker:
         self.pid, self._requests, self._end = pid, requests, end
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._exit_code: int | None = None
-        self.watch: LimitWatcher | None = None
+        self.watcher: LimitWatcher | None = None
         self.folder: Path | None = None
-        self.is_cramped = False  # The machine gives it less memory than the limits do.
+        self.has_low_rlimit = False  # It inherited a memory limit that is lower than ours.
         # Threads, because Windows cannot wait on a pipe with a timeout.
         self._unsent: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=self._converse, args=[replies], daemon=True).start()
+        threading.Thread(target=self._relay, args=[replies], daemon=True).start()
 
-    def _converse(self, replies: IO[bytes]) -> None:
+    def _relay(self, replies: IO[bytes]) -> None:
         with suppress(OSError), replies, self._requests:
             while request := self._unsent.get():
                 self._requests.write(request)
@@ -74,13 +74,13 @@ class Worker:
         self._lines.put(b"")
 
     def ask(self, request: dict[str, Any], is_brief: bool = False) -> dict[str, Any]:
-        """Send one step and wait for its reply. Raises Stopped if none comes within the limits.
+        """Send one step and return the reply. Raise WorkerStopped if none comes within the limits.
 
-        A step that `is_brief` runs nothing of the learner's, and is measured only if it is slow.
+        A step that `is_brief` runs no learner's code, so its limits are checked only if it is slow.
         """
         token = secrets.token_hex(16)
-        if self.watch:
-            self.watch.next_cell()
+        if self.watcher:
+            self.watcher.next_cell()
         self._unsent.put(json.dumps({**request, "token": token}).encode() + b"\n")
         line = None
         while line is None:
@@ -88,12 +88,12 @@ class Worker:
                 line = self._lines.get(timeout=POLL_SECONDS)
             if line and is_brief:
                 break
-            if self.watch and not self.watch.look() and line is None:
+            if self.watcher and not self.watcher.poll() and line is None:
                 line = b""
         if not line:
-            if self.close() == OUT_OF_MEMORY and self.watch:
-                raise out_of_memory(self.watch.limits)
-            raise WorkerStopped(Status.CRASHED, _ending(self.close()), killed=self.close() == -9)
+            if (code := self.close()) == OUT_OF_MEMORY and self.watcher:
+                raise out_of_memory(self.watcher.limits)
+            raise WorkerStopped(Status.CRASHED, _describe_exit(code), killed=code == -9)
         # Only a reply that repeats the token proves that the step ran to its end.
         if line.endswith(f'"token": "{token}"}}\n'.encode()):
             with suppress(ValueError, RecursionError):
@@ -109,14 +109,14 @@ class Worker:
         return self._exit_code
 
 
-def _ending(code: int) -> str:
+def _describe_exit(code: int) -> str:
     if code >= 0:
         return f"ended the Python process with exit code {code}"
     return f"crashed the Python process ({signal.strsignal(-code)})"
 
 
 class Launcher:
-    """`private` lists what the sandbox must hide. If it is None, there is no sandbox."""
+    """Creates workers. `private` lists the paths to hide from them, or is None for no sandbox."""
 
     def __init__(
         self, modules: list[str], slow: list[str], private: list[Path] | None, fork: bool
@@ -129,8 +129,8 @@ class Launcher:
             "scratch": str(self.scratch),
         }
         self._lock = threading.RLock()
-        self._closed = self._greeted = False
-        self._fresh: set[subprocess.Popen[bytes]] = set()
+        self._closed = self._server_answered = False
+        self._spawned: set[subprocess.Popen[bytes]] = set()
         self._server: subprocess.Popen[bytes] | None = None
         self._forks = fork
         if fork:
@@ -164,37 +164,37 @@ class Launcher:
             )
 
     def start(self, support: Mapping[str, Path], limits: Limits) -> Worker:
-        """A worker in a new folder of its own, which holds copies of `support`."""
+        """Start a worker in a new folder, which holds copies of the files in `support`."""
         with self._lock:
             if self._closed:
                 raise UserError("Grading was stopped.")
-            if self._forks and not self._greeted:
-                # A fork leaves other threads' locks held for ever, so none may be running.
-                self._forks, self._greeted = self._control.recv(64) == b"ready", True
+            if self._forks and not self._server_answered:
+                # Fork only if the server has one thread: other threads' locks would stay locked.
+                self._forks, self._server_answered = self._control.recv(64) == b"ready", True
             forks = self._forks
             worker = self._fork() if forks else self._spawn()
         try:
             worker.folder = folder = Path(tempfile.mkdtemp(dir=self.scratch))
             files.copy(support, folder)
             grader = None if forks else os.getpid()
-            hello = {"folder": str(folder), "memory_mb": limits.memory_mb, "grader": grader}
-            said = worker.ask(hello)
-            worker.is_cramped = bool(said.get("cramped"))
-            if refusal := said.get("refused"):
+            setup = {"folder": str(folder), "memory_mb": limits.memory_mb, "grader": grader}
+            reply = worker.ask(setup)
+            worker.has_low_rlimit = bool(reply.get("low_rlimit"))
+            if refusal := reply.get("refused"):
                 raise UserError(f"The sandbox could not be set up: {refusal}.")
-            worker.watch = LimitWatcher(worker.pid, folder, limits)
+            worker.watcher = LimitWatcher(worker.pid, folder, limits)
         except WorkerStopped:
-            raise self._broken() from None
+            raise self._stopped_error() from None
         except BaseException:
             worker.close()
             raise
         return worker
 
-    def _broken(self) -> UserError:
-        said = ""
+    def _stopped_error(self) -> UserError:
+        log = ""
         with suppress(OSError):
-            said = (self.scratch / "errors").read_text(errors="replace")[-2000:]
-        return UserError(f"The process that runs notebooks stopped. Run the command again.\n{said}")
+            log = (self.scratch / "errors").read_text(errors="replace")[-2000:]
+        return UserError(f"The process that runs notebooks stopped. Run the command again.\n{log}")
 
     def _call(self, request: bytes, pipes: list[int]) -> int:
         with self._lock:
@@ -202,7 +202,7 @@ class Launcher:
                 socket.send_fds(self._control, [request], pipes)
                 return int(self._control.recv(64))
             except (OSError, ValueError):
-                raise self._broken() from None
+                raise self._stopped_error() from None
 
     def _fork(self) -> Worker:
         (its_requests, requests), (replies, its_replies) = os.pipe(), os.pipe()
@@ -217,7 +217,7 @@ class Launcher:
     def _spawn(self) -> Worker:
         process = self._python(subprocess.PIPE, subprocess.PIPE, serve=False)
         assert process.stdin and process.stdout
-        self._fresh.add(process)
+        self._spawned.add(process)
         return Worker(process.pid, process.stdin, process.stdout, lambda: self._kill(process))
 
     def _kill(self, process: subprocess.Popen[bytes]) -> int:
@@ -228,17 +228,17 @@ class Launcher:
         else:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
-        self._fresh.discard(process)
+        self._spawned.discard(process)
         return process.wait()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for process in list(self._fresh):
+            for process in list(self._spawned):
                 self._kill(process)
             if self._server:
                 self._control.close()
-                if not self._greeted:
+                if not self._server_answered:
                     self._server.kill()
                 self._server.wait()
         files.remove_tree(self.scratch)

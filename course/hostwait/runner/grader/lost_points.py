@@ -1,4 +1,4 @@
-"""A lost point is final only if the answer itself lost it. This finds what else may have."""
+"""Finds causes, other than a wrong answer, for lost points. A person must then review them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,34 +21,34 @@ def title(piece: RebuiltCell) -> str:
 def unrelated_failures(
     lesson: Lesson, piece: RebuiltCell, failures: Mapping[int, Failure]
 ) -> Iterator[tuple[int, Failure, bool]]:
-    """A cell's failures, less those that only show an answer to be wrong.
+    """Yield a cell's failures, except those that only show that an answer is wrong or blank.
 
-    Each comes with its line, and with whether the cell's own exercise has only itself to blame.
+    Each comes with its line, and with whether the failure is the answer's own error.
     """
     answers = {name for exercise in lesson.exercises for name in exercise.defines}
-    trials, _ = dependent_lines(piece.source, answers)
+    answer_lines, _ = dependent_lines(piece.source, answers)
     is_answer = piece.cell is not None and piece.cell.role is Role.ANSWER
     for line, failure in failures.items():
         if failure.lack:
             yield line, failure, False
         elif piece.source.lstrip().startswith("%%") or not line:
-            if failure.reason != "not-attempted" and not (piece.is_lessons and trials):
+            if failure.reason != "not-attempted" and not (piece.from_lesson and answer_lines):
                 yield line, failure, is_answer and statements(piece.source) is None
-        elif line not in trials and failure.reason != "not-attempted":
-            # In an answer that is a value and no function, the lines above it are part of it.
+        elif line not in answer_lines and failure.reason != "not-attempted":
+            # If the answer is a value, not a function, the lines that compute it are part of it.
             needed = names(statement_at(piece.source, line)).binds & names(piece.source).uses_now
             yield line, failure, is_answer and bool(needed)
 
 
 def defines_more(piece: RebuiltCell, line: int) -> bool:
-    """Whether going on after a failure on this line gave the notebook any name."""
+    """Whether a statement after the one that failed on `line` binds a name."""
     later = (each for each in statements(piece.source) or [] if first_line(each) > line > 0)
     return any(names(statement_at(piece.source, each.lineno)).binds for each in later)
 
 
 def doubts(tests: Sequence[Verdict], review_reasons: Sequence[ReviewReason]) -> list[str]:
-    """A sentence for each thing that was amiss and may have cost points."""
-    lost: dict[str, bool] = {}  # For each exercise that lost any, whether it is blank.
+    """Return the review messages for the reasons that affect an exercise that lost points."""
+    lost: dict[str, bool] = {}  # For each exercise that lost points: whether it is blank.
     for test in tests:
         if test.earned < test.points:
             lost[test.exercise] = lost.get(test.exercise, True) and test.reason == "not-attempted"

@@ -1,8 +1,8 @@
 """Decides which cells of a rebuilt notebook run, and in what order.
 
-They run from top to bottom, with two changes. A demonstration or a prediction runs only if other
-code uses a name that it binds. And a cell that an answer needs but that lies below the answer's
-tests, which works for a learner who runs cells out of order, runs once more above them.
+They run from top to bottom, with two exceptions. A demonstration or a prediction runs only if other
+code uses a name that it binds. And if an answer needs a cell that is below the answer's tests, that
+cell also runs before them, as it did for a learner who ran the cells out of order.
 """
 
 import builtins
@@ -18,9 +18,7 @@ from hostwait.notebooks.rebuilt import RebuiltCell, RunPolicy
 @dataclass(frozen=True)
 class Plan:
     steps: list[RebuiltCell]
-    needs: dict[
-        RebuiltCell, set[RebuiltCell]
-    ]  # For each test, the cells that it reaches through names.
+    needs: dict[RebuiltCell, set[RebuiltCell]]  # For each test, the cells that it depends on.
 
 
 def plan(lesson: Lesson, pieces: list[RebuiltCell]) -> Plan:
@@ -33,9 +31,9 @@ class _Planner:
         self.names = [names(piece.source) for piece in pieces]
         self.answers = frozenset().union(*(exercise.defines for exercise in lesson.exercises))
         self.binders: dict[str, list[int]] = defaultdict(list)
-        self.users: dict[str, list[int]] = defaultdict(list)  # Of those that run only if needed.
+        self.users: dict[str, list[int]] = defaultdict(list)  # Only the IF_NEEDED cells.
         for at, (piece, found) in enumerate(zip(pieces, self.names, strict=True)):
-            # What a hidden test binds is not there for the learner's code.
+            # The learner's code cannot see the names that a hidden test binds.
             test = piece.cell if self._role(at) is Role.TEST else None
             for name in names(test.released).imports if test else found.binds:
                 self.binders[name].append(at)
@@ -51,21 +49,21 @@ class _Planner:
     def plan(self) -> Plan:
         needs = {}
         for at in sorted(self.wanted):
-            reached = self._reach(at, may_hoist=self._role(at) in (Role.ANSWER, Role.TEST))
+            reached = self._schedule_needs(at, may_hoist=self._role(at) in (Role.ANSWER, Role.TEST))
             if self._role(at) is Role.TEST:
                 needs[self.pieces[at]] = {self.pieces[each] for each in reached}
         order = [each for at in sorted(self.wanted) for each in [*self.early[at], at]]
         return Plan([self.pieces[at] for at in order], needs)
 
-    def _reach(self, root: int, may_hoist: bool) -> set[int]:
+    def _schedule_needs(self, root: int, may_hoist: bool) -> set[int]:
         """Schedule whatever binds the names that a cell uses, directly or through other cells."""
         reached, hoisted = {root}, []
         seen: set[tuple[str, int, bool]] = set()
-        is_lessons = self.pieces[root].is_lessons
+        from_lesson = self.pieces[root].from_lesson
         # An answer's functions are called by its tests, so that is when their names must exist.
         first = self.names[root].uses_now if self._role(root) is Role.ANSWER else None
         uses = self.names[root].uses if first is None else first
-        pending = [(name, root, is_lessons) for name in sorted(uses)]
+        pending = [(name, root, from_lesson) for name in sorted(uses)]
         while pending:
             if (lookup := pending.pop()) in seen:
                 continue
@@ -78,19 +76,19 @@ class _Planner:
             for at in set(providers) - reached:
                 reached.add(at)
                 if self._role(at) is not Role.TEST:
-                    found, mine = self.names[at], self.pieces[at].is_lessons
-                    pending += [(used, min(at, root), mine) for used in sorted(found.uses_now)]
-                    pending += [(used, root, mine) for used in sorted(found.uses_later)]
+                    found, of_lesson = self.names[at], self.pieces[at].from_lesson
+                    pending += [(used, min(at, root), of_lesson) for used in sorted(found.uses_now)]
+                    pending += [(used, root, of_lesson) for used in sorted(found.uses_later)]
         self.wanted |= {at for at in reached if at < root}
-        self.early[root] = self._in_order_of_need(set(hoisted))
+        self.early[root] = self._in_dependency_order(set(hoisted))
         return reached
 
     def _above(self, name: str, user: int, for_lesson: bool) -> list[int]:
-        """The nearest cell above that binds `name`, and those since that may have changed it."""
+        """Find the nearest cell above that binds `name`, and later ones that may modify it."""
         binders = self.binders[name] or self.binders["*"]
         above = binders[: bisect_left(binders, user)]
         if for_lesson and name not in self.answers:
-            above = [at for at in above if self.pieces[at].is_lessons] or above
+            above = [at for at in above if self.pieces[at].from_lesson] or above
         if not above:
             return []
         nearest = above[-1]
@@ -102,10 +100,10 @@ class _Planner:
         if name in self.names[root].binds:
             return []
         below = [at for at in self.binders[name] if at > root and self._role(at) is not Role.TEST]
-        return ([at for at in below if not self.pieces[at].is_lessons] or below)[:1]
+        return ([at for at in below if not self.pieces[at].from_lesson] or below)[:1]
 
-    def _in_order_of_need(self, cells: set[int]) -> list[int]:
-        """Top to bottom, except that a cell waits for one that binds a name it reads at once."""
+    def _in_dependency_order(self, cells: set[int]) -> list[int]:
+        """Sort cells top to bottom, but put a cell after any that binds a name it reads."""
         waiting, order = sorted(cells), []
         while waiting:
             unbound = set().union(*(self.names[at].binds for at in waiting))

@@ -1,4 +1,4 @@
-"""A worker's reply as a structure. It ran a learner's code, so it may have sent anything."""
+"""Parses and validates a worker's reply. A worker runs a learner's code, so it is not trusted."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from hostwait.runner.diagnosis import Failure
 from hostwait.runner.limits import WorkerStopped
 from hostwait.runner.outcome import Status
 
-_MOST = 1_000
+_MAX_ITEMS = 1_000
 
 
 @dataclass
@@ -18,30 +18,30 @@ class Reply:
     failures: dict[int, Failure] = field(default_factory=dict)  # By line; 0 for the whole cell.
     value: float | None = None
     facts: dict[str, str] = field(default_factory=dict)
-    strangers: set[str] = field(default_factory=set)
+    foreign_code: set[str] = field(default_factory=set)
 
     @property
     def failure(self) -> Failure | None:
         return next(iter(self.failures.values()), None)
 
     @classmethod
-    def read(cls, said: dict[str, Any], room: int = 0) -> "Reply":
-        """`room` is how many characters of output are still wanted."""
-        match {"value": None, "facts": {}, "strangers": [], **said}:
+    def read(cls, message: dict[str, Any], budget: int = 0) -> "Reply":
+        """Parse a reply, keeping at most `budget` characters of output."""
+        match {"value": None, "facts": {}, "foreign_code": [], **message}:
             case {
                 "failures": list(failures),
                 "value": int() | float() | None as value,
                 "facts": dict(facts),
-                "strangers": list(strangers),
+                "foreign_code": list(foreign_code),
             }:
                 return cls(
-                    outputs.clean(said.get("outputs"), room),
-                    dict(map(_failure, failures[:_MOST])),
+                    outputs.clean(message.get("outputs"), budget),
+                    dict(map(_failure, failures[:_MAX_ITEMS])),
                     value,
                     {_short(name): _short(fact) for name, fact in facts.items()},
-                    set(map(_short, strangers[:_MOST])),
+                    set(map(_short, foreign_code[:_MAX_ITEMS])),
                 )
-        raise _forged()
+        raise _invalid_reply()
 
 
 def _failure(sent: object) -> tuple[int, Failure]:
@@ -49,12 +49,12 @@ def _failure(sent: object) -> tuple[int, Failure]:
         case [int(line), kind, reason, mistake, diagnosis, revealed, lack]:
             why = _short(kind), _short(reason) or "raised", _short(mistake)
             return line, Failure(*why, plain(diagnosis), plain(revealed), _short(lack))
-    raise _forged()
+    raise _invalid_reply()
 
 
 def _short(text: object) -> str:
     return plain(text[:200]) if isinstance(text, str) else ""
 
 
-def _forged() -> WorkerStopped:
+def _invalid_reply() -> WorkerStopped:
     return WorkerStopped(Status.CRASHED, "interfered with the grader")

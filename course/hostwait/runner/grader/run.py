@@ -1,8 +1,9 @@
-"""The way in: a lesson and a learner's notebook go in, and an Outcome comes out.
+"""The runner's entry point: grades a learner's notebook against a lesson, and returns an Outcome.
 
-lesson = Lesson.read(Path("release/08_total_loss/08_total_loss.ipynb"))
-with Runner([lesson], sandbox=False) as runner:
-    outcome = runner.run(lesson, Path("my-course/08_total_loss/08_total_loss.ipynb"))
+Example:
+    lesson = Lesson.read(Path("release/08_total_loss/08_total_loss.ipynb"))
+    with Runner([lesson], sandbox=False) as runner:
+        outcome = runner.run(lesson, Path("my-course/08_total_loss/08_total_loss.ipynb"))
 """
 
 import re
@@ -28,8 +29,8 @@ from hostwait.runner.limits import Limits
 from hostwait.runner.outcome import Outcome, Status
 from hostwait.runner.sandbox import unavailable
 
-_MOST_PRESSING_FIRST = (Status.REVIEW, Status.CRASHED, Status.TIMEOUT)
-_MOST_CONTROLS = 64  # That are remembered. In an exam each student has a lesson of their own.
+_STATUS_PRIORITY = (Status.REVIEW, Status.CRASHED, Status.TIMEOUT)
+_MAX_CACHED_CHECKS = 64  # Bounded, because in an exam each student has their own lesson.
 
 
 class Runner:
@@ -65,7 +66,7 @@ class Runner:
         imported = list(dict.fromkeys(name for source in code for name in modules(source)))
         slow = re.findall(r"\boptim\b|\btorch\.compile\b", "\n".join(code)) if fork else []
         self._launcher = Launcher(imported, slow, list(private) if sandbox else None, fork)
-        self._controls = lru_cache(_MOST_CONTROLS)(self._once)
+        self._tamper_checks = lru_cache(_MAX_CACHED_CHECKS)(self._lazy_check)
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -75,7 +76,7 @@ class Runner:
         self.close()
 
     def close(self) -> None:
-        """End every process, with any notebook that is still running."""
+        """Kill all worker processes, including any that is still running a notebook."""
         self._launcher.close()
 
     def run(
@@ -95,15 +96,15 @@ class Runner:
             adjust(rebuilt)
         return self.run_rebuilt(lesson, rebuilt, rebuilt.files)
 
-    def _once(self, lesson: Lesson) -> tuple[threading.Lock, Callable[[], TamperCheck]]:
+    def _lazy_check(self, lesson: Lesson) -> tuple[threading.Lock, Callable[[], TamperCheck]]:
         start = partial(self._launcher.start, lesson.support, self.limits)
         return threading.Lock(), cache(partial(TamperCheck, lesson, start))
 
-    def _control(self, lesson: Lesson) -> TamperCheck:
+    def _tamper_check(self, lesson: Lesson) -> TamperCheck:
         with self._lock:
-            its_lock, control = self._controls(lesson)
-        with its_lock:
-            return control()
+            lesson_lock, build = self._tamper_checks(lesson)
+        with lesson_lock:
+            return build()
 
     def run_rebuilt(
         self, lesson: Lesson, rebuilt: RebuiltNotebook, own: Mapping[str, Path]
@@ -111,7 +112,7 @@ class Runner:
         own = {name: path for name, path in own.items() if name not in lesson.support}
         # The lesson's files are copied first, so that none of the learner's is in their way.
         start = partial(self._launcher.start, {**lesson.support, **own}, self.limits)
-        execution = Execution(self._control(lesson), rebuilt.pieces, self.limits, start)
+        execution = Execution(self._tamper_check(lesson), rebuilt.pieces, self.limits, start)
         execution.run()
         scratch_code.retry_without_scratch_code(execution, rebuilt.pieces)
         tests = [execution.verdicts[test] for each in lesson.exercises for test in each.tests]
@@ -124,7 +125,7 @@ class Runner:
             helpers = list(support_files.modules(own).values())
             needed = set().union(*execution.plan.needs.values())
             tested = [
-                piece.source for piece in rebuilt.pieces if piece in needed and not piece.is_lessons
+                each.source for each in rebuilt.pieces if each in needed and not each.from_lesson
             ]
             if name := find_forbidden_name(
                 lesson, [*rebuilt.own_code, *helpers], [*tested, *helpers]
@@ -132,7 +133,7 @@ class Runner:
                 doubts.append(f"The code uses `{name}`, which is a way round the tests.")
         problems = [*((Status.REVIEW, doubt) for doubt in doubts), *execution.problems]
         found = {status for status, _ in problems}
-        status = next((each for each in _MOST_PRESSING_FIRST if each in found), Status.GRADED)
+        status = next((each for each in _STATUS_PRIORITY if each in found), Status.GRADED)
         messages = [message for _, message in problems]
         repairs = [*rebuilt.repairs, *execution.repairs[:10]]
         notebook = document.notebook(lesson, rebuilt, execution.outputs, [*messages, *repairs])

@@ -1,7 +1,7 @@
-"""Gives an exercise a second run without the learner's scratch code, if it lost points.
+"""Runs an exercise again without the learner's scratch code, if it lost points.
 
-Code that only tries something out can change what the tests rely on: the lesson's data, the default
-dtype, whether gradients are on. An answer that passes without that code is right.
+Scratch code, which no answer needs, can change what the tests rely on: the lesson's data, the
+default dtype, or whether gradients are on. An answer that passes without that code is correct.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from hostwait.notebooks.rebuilt import RebuiltCell, RunPolicy
 from hostwait.runner.grader.execution import Execution
 from hostwait.runner.outcome import Status
 
-# A second run would end the same way, or take as long again.
+# With these reasons, a second run would end the same way or waste the same time again.
 _NOT_RETRIED = {"", "not-attempted", "tampering", Status.TIMEOUT, Status.CRASHED}
 
 
@@ -29,7 +29,7 @@ def retry_without_scratch_code(first: Execution, pieces: list[RebuiltCell]) -> N
     cleaned = without_scratch_code(first.lesson, pieces)
     if cleaned[:last] == pieces[:last]:
         return
-    second = Execution(first.control, cleaned, first.limits, first.start)
+    second = Execution(first.tamper_check, cleaned, first.limits, first.start)
     retried = {test for exercise in lost for test in exercise.tests}
     second.verdicts = {test: each for test, each in first.verdicts.items() if test not in retried}
     second.run()
@@ -50,11 +50,11 @@ def _earned(execution: Execution, exercise: Exercise) -> float:
 
 
 def without_scratch_code(lesson: Lesson, pieces: list[RebuiltCell]) -> list[RebuiltCell]:
-    """The pieces, with empty lines for the learner's statements that no answer depends on."""
+    """Return the cells, with blank lines in place of statements that no answer depends on."""
     own = {
         piece: _statements(piece.source)
         for piece in pieces
-        if piece.is_code and not piece.is_lessons and piece.run is RunPolicy.ALWAYS
+        if piece.is_code and not piece.from_lesson and piece.run is RunPolicy.ALWAYS
     }
     every = [found for parts in own.values() for _, found, _ in parts]
     # The learner's variables, which a statement can change without binding them: `seen.add(1)`.
@@ -82,7 +82,7 @@ def without_scratch_code(lesson: Lesson, pieces: list[RebuiltCell]) -> list[Rebu
 
 
 def _statements(source: str) -> list[tuple[range, Names, bool]]:
-    """Each top-level statement's lines and names, and whether it is other than a definition."""
+    """For each top-level statement: its lines, its names, and True unless it is a def or class."""
     text, parts = source.split("\n"), []
     for statement in statements(source) or []:
         lines = range(first_line(statement) - 1, statement.end_lineno or 0)

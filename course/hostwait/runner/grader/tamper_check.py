@@ -1,8 +1,8 @@
-"""A won point is final only if its test could still fail. This is how that is shown.
+"""Detects tampering: a pass counts only if the test still rejects an answer known to be wrong.
 
-After an exercise's tests, the learner's process runs them again on a planted wrong answer, and
-puts more wrong answers through each of hostwait's checks. None of that involves the learner's
-work. So it must go as it does in a process that has run none, and none of their code may run.
+After an exercise's tests, the worker runs them again on a dummy answer, and runs the checks'
+self-test, which gives wrong answers to each of hostwait's checks. Neither uses the learner's work.
+So the results must match those of a clean process, and none of the learner's code may run.
 """
 
 import ast
@@ -23,16 +23,16 @@ from hostwait.runner.limits import WorkerStopped
 
 Step = dict[str, Any]
 
-_DRILL = {"kind": "drill"}
+_SELF_TEST = {"kind": "self_test"}
 _OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "float", "sub")
 
-# An answer can also cheat while it is being called and leave no mark, as by reading the device's
-# memory past the simulator. No later run can show that, so its text is searched.
+# An answer can also cheat during a call and leave no trace, for example by bypassing the simulator
+# to read device memory. No later run can detect that, so the source is searched for these names.
 _INTERNALS = re.compile(
     r"\bhostwait(?:\.| import [\w, (]{0,80}?)(simulator|runner|rules|recording)\b"
     r"|\bchecks(?:\.| import [\w, (]{0,80}?)(calls|drill|inputs|testing|values|variations)\b"
 )
-_WAYS_ROUND = re.compile(
+_BYPASSES = re.compile(
     r"\b(_getframe|currentframe|inspect\.stack|f_back|f_locals|tb_frame|__globals__|get_objects"
     r"|get_referrers|_?Disable(?:Torch|Python)\w+|_disable_current_modes|_pop_mode\w*|no_dispatch)\b"
 )
@@ -40,20 +40,20 @@ _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 
 
 def find_forbidden_name(lesson: Lesson, code: Iterable[str], tested: Iterable[str]) -> str:
-    """A name in the learner's `code`, or in the part that is `tested`, which no answer needs."""
-    taught = "\n".join(cell.released for cell in lesson.cells)
-    for pattern, texts in ((_INTERNALS, code), (_WAYS_ROUND, tested)):
+    """Find hostwait's internals in the learner's `code`, or a test bypass in the `tested` part."""
+    lesson_text = "\n".join(cell.released for cell in lesson.cells)
+    for pattern, texts in ((_INTERNALS, code), (_BYPASSES, tested)):
         for text in texts:
             for found in pattern.finditer(_COMMENT.sub("", text)):
-                if found[0] not in taught:
+                if found[0] not in lesson_text:
                     return found[0]
     return ""
 
 
 def only_defines(piece: RebuiltCell) -> bool:
-    """Whether running a cell can change nothing but names, and so cannot put a checker back."""
+    """Whether a cell cannot undo a patch: it is the lesson's, or has only plain definitions."""
     body = statements(piece.source)
-    return piece.is_lessons or (body is not None and all(map(_is_definition, body)))
+    return piece.from_lesson or (body is not None and all(map(_is_definition, body)))
 
 
 def _is_definition(node: ast.stmt) -> bool:
@@ -63,17 +63,17 @@ def _is_definition(node: ast.stmt) -> bool:
 
 
 class TamperCheck:
-    """How a lesson's proof goes in a process that has run no learner's code."""
+    """Records a lesson's baseline results in a clean worker, and compares other workers with it."""
 
     def __init__(self, lesson: Lesson, start: Callable[[], Worker]) -> None:
         self.lesson = lesson
-        self.failing: set[Cell] = set()  # The lesson's cells that fail even so.
+        self.failing: set[Cell] = set()  # The lesson's cells that fail in the clean worker.
         self._steps: dict[Cell, Step] = {}
-        self._on_the_answer: dict[Cell, set[int]] = {}  # The lines of a test that depend on it.
-        self._replies: dict[Cell | None, Reply] = {}  # None for the drill.
+        self._answer_lines: dict[Cell, set[int]] = {}  # A test's lines that use the answer.
+        self._baseline: dict[Cell | None, Reply] = {}  # The key None is for the self-test.
         run = [cell for cell in lesson.cells if cell.role in (Role.GIVEN, Role.TEST)]
         imported = {name.partition(".")[0] for cell in run for name in modules(cell.source)}
-        self._drills = "hostwait" in imported
+        self._uses_checks = "hostwait" in imported
         self._prepare()
         pieces = plan(lesson, rebuild(lesson, []).pieces).steps
         while stopped := self._run(pieces, start):
@@ -86,98 +86,98 @@ class TamperCheck:
             if cell.role in (Role.GIVEN, Role.DEMONSTRATION, Role.TEST):
                 lines, bound = dependent_lines(cell.source, answers)
                 if cell.role is Role.GIVEN:
-                    helpers |= _dotted(cell.source)
+                    helpers |= _dotted_names(cell.source)
                 elif cell.role is Role.TEST:
-                    self._on_the_answer[cell] = lines
+                    self._answer_lines[cell] = lines
                     self._steps[cell] = {
-                        "kind": "planted",
+                        "kind": "dummy",
                         "cell": cell.id,
                         "source": cell.source,
                         "answers": sorted(answers),
                         "runs": bool(lines),
-                        "tools": sorted(helpers | _dotted(cell.source)),
+                        "names": sorted(helpers | _dotted_names(cell.source)),
                     }
                 answers |= bound
 
     def _run(self, pieces: list[RebuiltCell], start: Callable[[], Worker]) -> RebuiltCell | None:
-        """Returns the piece that stopped the process, if one did."""
+        """Record the baseline. Return the cell that stopped the worker, if one did."""
         with closing(start()) as worker:
             for piece in pieces:
                 cell = piece.cell
                 assert cell
-                kind = "lesson" if piece.is_lessons else "learner"
+                kind = "lesson" if piece.from_lesson else "learner"
                 step = self._steps.get(cell, {"kind": kind, "source": piece.source, "answers": []})
                 try:
-                    reply = self._replies[cell] = Reply.read(worker.ask(step))
+                    reply = self._baseline[cell] = Reply.read(worker.ask(step))
                 except WorkerStopped as stop:
                     self._note_failure(cell, f"It {stop.what}.")
                     return piece
                 if reply.failure:
                     self._note_failure(cell, reply.failure.diagnosis)
-            if self._drills:
-                self._drill(worker)
+            if self._uses_checks:
+                self._run_self_test(worker)
         return None
 
     def _note_failure(self, cell: Cell, cause: str) -> None:
         self.failing.add(cell)
         if cell.id == "setup":
-            raise self._broken("The setup cell", cause)
+            raise self._lesson_error("The setup cell", cause)
 
-    def _drill(self, worker: Worker) -> None:
+    def _run_self_test(self, worker: Worker) -> None:
         try:
-            reply = self._replies[None] = Reply.read(worker.ask(_DRILL))
+            reply = self._baseline[None] = Reply.read(worker.ask(_SELF_TEST))
         except WorkerStopped as stop:
-            raise self._broken("The trial of the checks", f"It {stop.what}.") from None
+            raise self._lesson_error("The self-test for the checks", f"It {stop.what}.") from None
         if reply.failure:
-            raise self._broken("The trial of the checks", reply.failure.diagnosis)
+            raise self._lesson_error("The self-test for the checks", reply.failure.diagnosis)
 
-    def _broken(self, what: str, cause: str) -> UserError:
+    def _lesson_error(self, what: str, cause: str) -> UserError:
         return UserError(
             f"{what} of {self.lesson.name} failed before any answer had run. {cause}\n"
-            "Mend the lesson or the installation, and run the command again."
+            "Fix the lesson or the installation, and run the command again."
         )
 
-    def objection(self, worker: Worker, won: list[Cell], drill: bool) -> str:
-        """Why the tests in `won` cannot be trusted in this worker. Empty if they can."""
+    def find_tampering(self, worker: Worker, passed: list[Cell], self_test: bool) -> str:
+        """Say why the `passed` tests cannot be trusted in this worker. Empty if they can."""
         try:
-            for test in (each for each in won if each in self._replies):
+            for test in (each for each in passed if each in self._baseline):
                 reply = Reply.read(worker.ask(self._steps[test], is_brief=True))
-                if said := self._to_a_test(test, reply):
-                    return said
-            if drill and self._drills:
-                return self._to_the_drill(Reply.read(worker.ask(_DRILL, is_brief=True)))
+                if problem := self._compare_test(test, reply):
+                    return problem
+            if self_test and self._uses_checks:
+                return self._compare_self_test(Reply.read(worker.ask(_SELF_TEST, is_brief=True)))
         except WorkerStopped as stop:
             return f"the run on a wrong answer {stop.what}"
         return ""
 
-    def _to_a_test(self, test: Cell, reply: Reply) -> str:
-        control = self._replies[test]
-        for name, identity in control.facts.items():
+    def _compare_test(self, test: Cell, reply: Reply) -> str:
+        baseline = self._baseline[test]
+        for name, identity in baseline.facts.items():
             if reply.facts.get(name) != identity:
                 return f"{name}, which {test.id} uses, was replaced"
-        # The control lacks any name that only a real answer would have led to.
-        due = {line for line, each in control.failures.items() if each.kind != "NameError"}
-        if (due & self._on_the_answer[test]) - reply.failures.keys():
+        # Ignore NameErrors: the clean worker lacks names that only a real answer would define.
+        must_fail = {line for line, each in baseline.failures.items() if each.kind != "NameError"}
+        if (must_fail & self._answer_lines[test]) - reply.failures.keys():
             return f"{test.id} passed a wrong answer"
-        if control.value is not None and reply.value is not None and reply.value > control.value:
+        if baseline.value is not None and reply.value is not None and reply.value > baseline.value:
             return f"{test.id} gave points to a wrong answer"
-        return self._to_strangers(reply, control)
+        return self._compare_foreign_code(reply, baseline)
 
-    def _to_the_drill(self, reply: Reply) -> str:
-        control = self._replies[None]
-        for key, outcome in control.facts.items():
+    def _compare_self_test(self, reply: Reply) -> str:
+        baseline = self._baseline[None]
+        for key, outcome in baseline.facts.items():
             if (found := reply.facts.get(key, "no outcome")) != outcome:
                 return f"a wrong answer gave `{found}` in place of `{outcome}`"
-        return self._to_strangers(reply, control)
+        return self._compare_foreign_code(reply, baseline)
 
-    def _to_strangers(self, reply: Reply, control: Reply) -> str:
-        for stranger in sorted(reply.strangers - control.strangers):
-            if stranger.partition(" in ")[2] not in self.lesson.support:
-                return f"the checker runs with {stranger}"
+    def _compare_foreign_code(self, reply: Reply, baseline: Reply) -> str:
+        for code in sorted(reply.foreign_code - baseline.foreign_code):
+            if code.partition(" in ")[2] not in self.lesson.support:
+                return f"the checker runs with {code}"
         return ""
 
 
-def _dotted(source: str) -> set[str]:
+def _dotted_names(source: str) -> set[str]:
     """The global names that a cell reads, and the attributes that it takes."""
     read = names(source).uses | names(source).imports
     found = {*read, *(f".__{name}__" for name in _OPERATORS)}

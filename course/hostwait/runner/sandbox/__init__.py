@@ -1,6 +1,6 @@
-"""Confines a process on Linux, for good: Landlock for its files and seccomp for the rest.
+"""Sandboxes a Linux process permanently: Landlock limits its files, seccomp its system calls.
 
-Both apply to a running process and need no privilege, so a worker confines itself after the fork.
+Both need no privilege, so a worker sandboxes itself after the fork. Start reading at `confine`.
 """
 
 import platform
@@ -26,7 +26,7 @@ def unavailable() -> str | None:
 
 
 def confine(allowed: Readable, folder: Path, grader: int) -> None:
-    """From now on read only `allowed`, write only in `folder` and to the pipe `grader`."""
+    """Limit this process to reading `allowed`, and writing in `folder` and to the pipe `grader`."""
     kernel.drop_privileges()
     landlock.restrict(allowed, folder)
     seccomp.restrict(landlock.version())

@@ -1,4 +1,4 @@
-"""The few Linux calls that Python's standard library lacks."""
+"""Makes the Linux system calls that Python's standard library lacks, through ctypes."""
 
 import ctypes
 import os
@@ -31,9 +31,9 @@ def die_with_parent() -> None:
 
 
 def drop_privileges() -> None:
-    """Keep of root's powers only that of ignoring file modes, which Landlock overrules.
+    """Drop all capabilities except CAP_DAC_OVERRIDE (ignore file modes). Landlock still applies.
 
-    Without it, root could not import from an environment in another user's home.
+    Without that one, root could not import from an environment in another user's home.
     """
     call("prctl", _SET_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITIES_VERSION, 0))

@@ -16,7 +16,7 @@ _MAKE_DEVICES = 1 << 6 | 1 << 11
 _TRUNCATE = 1 << 14
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 
-# How many rights over files each version knows. Later ones add none that matters without sockets.
+# The number of file access rights in each Landlock version. Later rights matter only with sockets.
 _RIGHTS = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
 _SCOPES = 0b11  # Signals and abstract sockets, from version 6.
 

@@ -17,21 +17,21 @@ _SYSTEM = (
     *("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu"),
 )
 # Not the whole prefix: it may be the course folder, or conda's root with its cache of packages.
-_IN_A_PREFIX = ("bin", "lib", "lib64", "share", "pyvenv.cfg")
+_PREFIX_PARTS = ("bin", "lib", "lib64", "share", "pyvenv.cfg")
 # The parts of any installed hostwait that hold solutions.
-_IN_A_PACKAGE = ("_data", "classroom", "exams")
+_SOLUTION_FOLDERS = ("_data", "classroom", "exams")
 
 
 @dataclass
 class Readable:
-    trees: list[str] = field(default_factory=list)  # With everything below them.
-    listings: list[str] = field(default_factory=list)  # Their names only, which imports need.
+    trees: list[str] = field(default_factory=list)  # Readable with everything below them.
+    listings: list[str] = field(default_factory=list)  # May only be listed, which imports need.
 
 
 def readable(private: list[Path]) -> Readable:
-    """Everything that Python needs, less `private` and hostwait's own solutions.
+    """Return the paths that Python needs, except `private` and hostwait's own solutions.
 
-    An environment that lies inside a private folder, as .venv does in a course, stays readable.
+    An environment inside a private folder, such as a course's .venv, stays readable.
     """
     package = Path(hostwait.__file__).parent.resolve()
     prefixes = {Path(prefix) for prefix in (sys.prefix, sys.base_prefix)}
@@ -52,13 +52,13 @@ def readable(private: list[Path]) -> Readable:
             *private,
             lessons.DATA,
             lessons.DATA / "tests",
-            *(copy / part for copy in installed for part in _IN_A_PACKAGE),
+            *(copy / part for copy in installed for part in _SOLUTION_FOLDERS),
         ]
         if path.exists()
     }
     wanted = [
         *map(Path, _SYSTEM),
-        *(prefix / part for prefix in prefixes for part in _IN_A_PREFIX),
+        *(prefix / part for prefix in prefixes for part in _PREFIX_PARTS),
         *(Path(folder) for folder in libraries if os.path.isabs(folder)),
         *imported_from,
         package,
@@ -72,7 +72,7 @@ def readable(private: list[Path]) -> Readable:
 
 
 def _add(path: Path, hidden: set[Path], result: Readable) -> None:
-    """Landlock can only allow, so a folder with a secret in it is allowed entry by entry."""
+    """Allow `path`. Landlock has no deny rules, so allow a hidden path's parent entry by entry."""
     if path in hidden:
         return
     if not any(path in secret.parents for secret in hidden):

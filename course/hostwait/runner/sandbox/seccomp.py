@@ -9,7 +9,7 @@ import struct
 
 from hostwait.runner.sandbox.kernel import call
 
-# Each machine's audit code, and its column in the tables below.
+# For each architecture: its AUDIT_ARCH code, and its column in the tables of call numbers below.
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 
 Numbers = dict[str, tuple[int, int | None]]
@@ -46,16 +46,16 @@ REFUSED: Numbers = {
     "add_key": (248, 217),
     "request_key": (249, 218),
     "keyctl": (250, 219),
-    # Ways into the kernel that no answer needs.
+    # Kernel features that no answer needs.
     "unshare": (272, 97),
     "setns": (308, 268),
     "bpf": (321, 280),
     "userfaultfd": (323, 282),
 }
 
-# These report success and do nothing, since honest code such as shutil.copy calls them.
+# These report success but do nothing, because ordinary code such as shutil.copy calls them.
 IGNORED: Numbers = {
-    # Leaving the process group, through which everything that a notebook starts is ended.
+    # Leaving the process group. The grader kills that group to end all of a notebook's processes.
     "setsid": (112, 157),
     "setpgid": (109, 154),
     # Landlock does not guard a file's mode, owner, times or attributes.
@@ -116,7 +116,7 @@ _SET_SECCOMP, _FILTER_MODE = 22, 2
 Instruction = tuple[int, int, int, int]  # Operation, skip if true, skip if false, operand.
 
 
-def _verdict(value: int) -> list[Instruction]:
+def _return(value: int) -> list[Instruction]:
     return [(_RETURN, 0, 0, value)]
 
 
@@ -125,8 +125,8 @@ def _only_if(argument: int, values: list[int], mask: int = 0xFFFFFFFF) -> list[I
         (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * argument),
         (_AND, 0, 0, mask),
         *((_IF_EQUAL, len(values) - at, 0, value) for at, value in enumerate(values)),
-        *_verdict(_ERROR | errno.EPERM),
-        *_verdict(_ALLOW),
+        *_return(_ERROR | errno.EPERM),
+        *_return(_ALLOW),
     ]
 
 
@@ -136,43 +136,43 @@ def _unless(argument: int, values: list[int]) -> list[Instruction]:
 
 
 def _rules(landlock: int) -> dict[str, list[Instruction]]:
-    rules = {name: _verdict(_ERROR | errno.EPERM) for name in REFUSED}
-    rules |= {name: _verdict(_ERROR) for name in IGNORED}
+    rules = {name: _return(_ERROR | errno.EPERM) for name in REFUSED}
+    rules |= {name: _return(_ERROR) for name in IGNORED}
     # asyncio needs a connected pair. A datagram socket could be pointed at any other.
     rules["socketpair"] = _only_if(1, [socket.SOCK_STREAM], mask=0xF)
     rules["prlimit64"] = _only_if(0, [0])
     rules["clone"] = _only_if(0, [0], mask=_NEW_NAMESPACES | _CLONE_PARENT)
-    # A filter cannot read this one's flags. Told that it does not exist, libc uses clone.
-    rules["clone3"] = _verdict(_ERROR | errno.ENOSYS)
-    if landlock < 6:  # It cannot yet keep signals inside the sandbox.
+    # A filter cannot read clone3's flags. If told that clone3 does not exist, libc uses clone.
+    rules["clone3"] = _return(_ERROR | errno.ENOSYS)
+    if landlock < 6:  # These versions cannot keep signals inside the sandbox.
         rules["kill"] = rules["tgkill"] = _only_if(0, [0, os.getpid()])
         rules["fcntl"] = _unless(1, [_F_SETOWN, _F_SETOWN_EX])
         rules["ioctl"] = _unless(1, [_FIOSETOWN, _SIOCSPGRP])
-    if landlock < 3:  # It cannot yet stop truncation without opening for writing.
+    if landlock < 3:  # These versions cannot stop truncation without an open for writing.
         writing = [os.O_WRONLY, os.O_RDWR]
         harmless = [os.O_RDONLY, *writing, *(mode | os.O_TRUNC for mode in writing)]
         rules["open"] = _only_if(1, harmless, mask=os.O_ACCMODE | os.O_TRUNC)
         rules["openat"] = _only_if(2, harmless, mask=os.O_ACCMODE | os.O_TRUNC)
-        rules["truncate"] = rules["openat2"] = _verdict(_ERROR | errno.ENOSYS)
+        rules["truncate"] = rules["openat2"] = _return(_ERROR | errno.ENOSYS)
     return rules
 
 
 def restrict(landlock: int) -> None:
-    """Filter this process's calls, making up for what that version of Landlock lacks."""
+    """Install the system call filter. It also blocks what version `landlock` of Landlock cannot."""
     machine, column = MACHINES[platform.machine()]
     program: list[Instruction] = [
         (_LOAD, 0, 0, _MACHINE_AT),
         (_IF_EQUAL, 1, 0, machine),
-        *_verdict(_ERROR | errno.ENOSYS),
+        *_return(_ERROR | errno.ENOSYS),
         (_LOAD, 0, 0, _NUMBER_AT),
         (_IF_AT_LEAST, 0, 1, _FIRST_UNKNOWN),
-        *_verdict(_ERROR | errno.ENOSYS),
+        *_return(_ERROR | errno.ENOSYS),
     ]
     numbers = REFUSED | IGNORED | CONDITIONAL
     for name, rule in _rules(landlock).items():
         if (number := numbers[name][column]) is not None:
             program += [(_IF_EQUAL, 0, len(rule), number), *rule]
-    program += _verdict(_ALLOW)
+    program += _return(_ALLOW)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     call("prctl", _SET_SECCOMP, _FILTER_MODE, header, 0, 0)

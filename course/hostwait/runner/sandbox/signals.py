@@ -1,6 +1,6 @@
 """Lets a notebook signal its own children where Landlock cannot keep signals inside the sandbox.
 
-seccomp cannot tell a child from a stranger, so it refuses both. The grader can, and is asked.
+seccomp refuses signals to all other processes, even children, so the worker asks the grader.
 """
 
 import os
@@ -12,7 +12,7 @@ _REQUEST = re.compile(rb"signal (\d{1,9}) (\d{1,2})\n")
 
 
 def relay_through(pipe: int) -> None:
-    """In a worker: have os.kill, and so subprocess, write to the grader when it is refused."""
+    """In a worker: patch os.kill, which subprocess uses, to ask the grader when it is refused."""
     direct = os.kill
 
     def kill(pid: int, number: int, /) -> None:
@@ -27,7 +27,7 @@ def relay_through(pipe: int) -> None:
 
 
 def deliver(line: bytes, group: int) -> bool:
-    """In the grader: whether a worker's line asks for a signal. It is sent only within `group`."""
+    """In the grader: return whether `line` requests a signal, and send it if it is for `group`."""
     if request := _REQUEST.fullmatch(line):
         pid, number = map(int, request.groups())
         with suppress(OSError):

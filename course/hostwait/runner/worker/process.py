@@ -1,8 +1,8 @@
-"""The processes that run learners' code: `python -m hostwait.runner.worker.process SETTINGS`.
+"""The entry point of workers: `python -m hostwait.runner.worker.process SETTINGS`.
 
-It is either one worker, or a server that imports the lessons' libraries once and forks a worker
-for each notebook. The server is a fresh interpreter, and each worker talks straight to the grader.
-So a worker's memory holds no solution and nobody else's work.
+The process is either one worker, or a fork server that imports the lessons' libraries once and
+forks a worker for each notebook. The server is a new interpreter, and workers talk directly to the
+grader. So a worker's memory contains no solution and no other learner's work.
 """
 
 import gc
@@ -37,21 +37,21 @@ def work(requests: int, replies: int, readable: sandbox.Readable | None) -> NoRe
             for line in incoming:
                 request = json.loads(line)
                 if session is None:
-                    reply = _enter(request, readable, replies)
+                    reply = _set_up(request, readable, replies)
                     session = Session(Shell.instance())
                 else:
                     reply = session.run(request)
-                if os.getpid() != pid:  # The learner's code forked, and this is the copy.
+                if os.getpid() != pid:  # The learner's code forked, and this is the child.
                     break
                 outgoing.write(json.dumps({**reply, "token": request["token"]}).encode() + b"\n")
                 outgoing.flush()
-    except MemoryError:  # The notebook left too little even to say so.
+    except MemoryError:  # Too little memory is left even to send a reply.
         os._exit(limits.OUT_OF_MEMORY)
     finally:
         os._exit(0)
 
 
-def _enter(
+def _set_up(
     request: dict[str, Any], readable: sandbox.Readable | None, replies: int
 ) -> dict[str, Any]:
     folder = request["folder"]
@@ -59,22 +59,22 @@ def _enter(
     os.environ.update(HOME=folder, TMPDIR=folder, TEMP=folder, TMP=folder)
     tempfile.tempdir = None
     sys.path.append(folder)  # Last, so that a file called torch.py replaces nothing.
-    with open(os.devnull, "r+b") as nothing:
-        for standard in (0, 1, 2):
-            os.dup2(nothing.fileno(), standard)
+    with open(os.devnull, "r+b") as devnull:
+        for descriptor in (0, 1, 2):
+            os.dup2(devnull.fileno(), descriptor)
     try:
-        is_cramped = limits.set_rlimits(request["memory_mb"])
+        has_low_rlimit = limits.set_rlimits(request["memory_mb"])
         if readable:
             sandbox.confine(readable, Path(folder), replies)
     except OSError as error:
         return {"refused": str(error)}
     if request["grader"]:
-        threading.Thread(target=_follow, args=[request["grader"]], daemon=True).start()
-    return {"cramped": is_cramped}
+        threading.Thread(target=_exit_with_grader, args=[request["grader"]], daemon=True).start()
+    return {"low_rlimit": has_low_rlimit}
 
 
-def _follow(grader: int) -> None:
-    """End a worker that has no server to do it, should the grader be killed."""
+def _exit_with_grader(grader: int) -> None:
+    """Kill this worker when the grader dies. Used where there is no fork server to do that."""
     if sys.platform == "win32":
         with suppress(psutil.Error):
             psutil.Process(grader).wait()
@@ -93,25 +93,25 @@ def preload(modules: list[str], slow: list[str]) -> None:
         torch.set_num_threads(1)  # A child that is forked after a threaded operation hangs.
         for name in [*hostwait.__all__, "load_ipython_extension"]:
             getattr(hostwait, name)
-        # torch imports as much again at its first optimizer, compilation or simulated operation.
+        # torch imports much more at its first optimizer, compilation or simulated operation.
         if "optim" in slow:
             torch.optim.SGD([torch.zeros(1)])
         if "torch.compile" in slow:
             torch.compile(lambda x: x + 1, backend="eager")(torch.zeros(1))
             torch.compiler.reset()
-            # Compiling turned these checks off for good, and other lessons count their waits.
+            # Compiling turns argument validation off, but other lessons count the waits it causes.
             torch.distributions.Distribution.set_default_validate_args(True)
-        with hostwait.record() as rehearsal:
+        with hostwait.record() as warm_up:
             torch.tensor([1.0], device="cuda").sum().item()
-        rehearsal.svg()
+        warm_up.svg()
         if "hostwait" in modules or "hostwait.checks" in modules:
             importlib.import_module("hostwait.checks.drill").drill()
 
 
 def serve(control: socket.socket, readable: sandbox.Readable | None, scratch: str) -> None:
-    """Fork and end workers on request. When the grader goes, for any reason, so do they all."""
+    """Fork and kill workers on request. Kill all of them when the grader exits or dies."""
     workers: set[int] = set()
-    gc.freeze()  # A collection in a worker would copy every page that it looked at.
+    gc.freeze()  # Otherwise garbage collection in a worker copies every page that it visits.
     try:
         control.send(b"ready" if threading.active_count() == 1 else b"threads")
         while True:
@@ -128,18 +128,18 @@ def serve(control: socket.socket, readable: sandbox.Readable | None, scratch: st
                 control.send(b"%d" % pid)
             elif request:
                 workers.remove(int(request))
-                control.send(b"%d" % _end(int(request)))
+                control.send(b"%d" % _kill(int(request)))
             else:
                 return
     except ConnectionError:
         return
     finally:
         for pid in workers:
-            _end(pid)
+            _kill(pid)
         remove_tree(Path(scratch))
 
 
-def _end(pid: int) -> int:
+def _kill(pid: int) -> int:
     for kill in (os.killpg, os.kill):
         with suppress(ProcessLookupError):
             kill(pid, signal.SIGKILL)
@@ -148,7 +148,7 @@ def _end(pid: int) -> int:
 
 def main(settings: dict[str, Any]) -> None:
     requests, replies = os.dup(0), os.dup(1)
-    os.dup2(2, 1)  # A library that prints as it loads must not be taken for a reply.
+    os.dup2(2, 1)  # What a library prints on import must not be mistaken for a reply.
     preload(settings["modules"], settings["slow"])
     private = settings["private"]
     readable = None if private is None else sandbox.readable(list(map(Path, private)))

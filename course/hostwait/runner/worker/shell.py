@@ -1,4 +1,4 @@
-"""An IPython shell that keeps what its cells print and display, up to a limit."""
+"""An IPython shell that captures what its cells print and display, up to a limit."""
 
 import ast
 import base64
@@ -19,7 +19,7 @@ from traitlets.config import Config
 from hostwait.notebooks import outputs
 from hostwait.notebooks.outputs import Output
 
-_MOST_STUMBLES = 20
+_MAX_ERRORS = 20
 
 
 class OutputCapture:
@@ -92,7 +92,7 @@ class CapturedStream(io.TextIOBase):
         return self.number
 
     def close(self) -> None:
-        """Later cells print here too."""
+        """Stay open, because later cells print to this stream too."""
 
 
 class _Publisher(DisplayPublisher):
@@ -100,7 +100,7 @@ class _Publisher(DisplayPublisher):
         CAPTURE.show(data)
 
     def clear_output(self, wait: bool = False) -> None:
-        """Progress bars call this. What came before is still worth reading in feedback."""
+        """Do nothing. Progress bars call this, but the earlier output is useful in feedback."""
 
 
 class _Hook(DisplayHook):
@@ -117,56 +117,56 @@ class Shell(InteractiveShell):
     displayhook_class: ClassVar = _Hook  # type: ignore[misc]
     display_pub_class: ClassVar = _Publisher  # type: ignore[misc]
 
-    _stumbles: list[tuple[int, BaseException]] | None = None
+    _errors: list[tuple[int, BaseException]] | None = None
 
     @classmethod
     def start(cls) -> "Shell":
         config = Config({"HistoryManager": {"enabled": False}})
         shell = cls.instance(config=config, colors="nocolor")
-        # Only text and pictures are kept, so nothing else is worth making.
+        # Only text and pictures are kept, so do not render other formats.
         formatter: Any = shell.display_formatter
         formatter.active_types = ["text/plain", *outputs.PICTURES]
         # Plots need no window, and a notebook that asks for one must not fail.
         shell.register_magic_function(lambda line: None, "line", "matplotlib")
-        # Whoever left this in a notebook went on to run its first cells again, by hand.
+        # Ignore %reset: a learner who used it then ran the first cells again by hand.
         shell.register_magic_function(lambda line: None, "line", "reset")
-        # What IPython loads on first use is better loaded before a fork than after each.
+        # Trigger IPython's lazy imports once before forking, and not in every worker.
         shell.find_line_magic("load_ext")
         shell.run_cell("pass")
         return shell
 
     def run_past_errors(self, source: str) -> list[tuple[int, BaseException]]:
-        """Run a cell, and go on after a statement that raises. Returns each error with its line.
+        """Run a cell, and continue after a statement that raises. Return each error and its line.
 
-        A line that fails only here, such as an import, then costs nothing that does not need it.
+        So a line that fails only on the grader, such as an import, breaks only code that needs it.
         """
-        stumbles = self._stumbles = []
+        errors = self._errors = []
         result = self.run_cell(source, store_history=True)
-        self._stumbles = None
+        self._errors = None
         if result.error_before_exec:
             return [(0, result.error_before_exec)]
         blank = source[: len(source) - len(source.lstrip())].count("\n")  # IPython drops these.
-        return [(line + blank, error) for line, error in stumbles]
+        return [(line + blank, error) for line, error in errors]
 
     async def run_ast_nodes(  # type: ignore[override]
         self, nodelist: list[ast.stmt], cell_name: str, interactivity: str, **options: Any
     ) -> bool:
-        stumbles, self._stumbles, result = self._stumbles, None, options.get("result")
-        if stumbles is None or result is None:  # A cell that a magic runs inside another.
+        errors, self._errors, result = self._errors, None, options.get("result")
+        if errors is None or result is None:  # A cell that a magic runs inside another.
             return await super().run_ast_nodes(nodelist, cell_name, interactivity, **options)
         for node in nodelist:
             shows = interactivity if node is nodelist[-1] else "none"
             if await super().run_ast_nodes([node], cell_name, shows, **options):
                 error = result.error_in_exec or result.error_before_exec
-                stumbles.append((node.lineno, error))
-                means_to_stop = not isinstance(error, Exception) or isinstance(error, MemoryError)
-                if means_to_stop or len(stumbles) >= _MOST_STUMBLES:
+                errors.append((node.lineno, error))
+                is_fatal = not isinstance(error, Exception) or isinstance(error, MemoryError)
+                if is_fatal or len(errors) >= _MAX_ERRORS:
                     break
-        return bool(stumbles)
+        return bool(errors)
 
     @contextmanager
-    def blind(self) -> Iterator[None]:
-        """Draw nothing in the block."""
+    def no_display(self) -> Iterator[None]:
+        """Turn off the rendering of displayed objects inside the block."""
         formatter: Any = self.display_formatter
         formatter.format = lambda *args, **kwargs: ({}, {})
         try:
@@ -175,12 +175,12 @@ class Shell(InteractiveShell):
             del formatter.format
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
-        """The session words errors itself, from the result of the cell."""
+        """Print nothing. The session builds its own error message from the cell's result."""
 
     showsyntaxerror = showtraceback
 
     def ask_exit(self) -> None:
-        """A kernel would stop here. The cells that follow are still owed their run."""
+        """Ignore exit(). A Jupyter kernel would stop, but the later cells must still be graded."""
 
     def system(self, cmd: str) -> None:
         sys.stdout.write(self._command(cmd))
@@ -190,10 +190,10 @@ class Shell(InteractiveShell):
         return SList(text.splitlines()) if split else text
 
     def _command(self, command: str) -> str:
-        # A file, since a command that leaves a process behind would hold a pipe open.
-        with tempfile.TemporaryFile() as said:
+        # Not a pipe, because a command that leaves a process running would keep a pipe open.
+        with tempfile.TemporaryFile() as output:
             expanded = self.var_expand(command, depth=2)
-            done = subprocess.run(expanded, shell=True, stdout=said, stderr=said, check=False)
+            done = subprocess.run(expanded, shell=True, stdout=output, stderr=output, check=False)
             self.user_ns["_exit_code"] = done.returncode
-            said.seek(0)
-            return said.read(outputs.MAX_CHARACTERS + 1).decode(errors="replace")
+            output.seek(0)
+            return output.read(outputs.MAX_CHARACTERS + 1).decode(errors="replace")

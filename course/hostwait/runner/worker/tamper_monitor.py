@@ -1,6 +1,6 @@
-"""Observes, in a learner's process, what the grader needs to know that a test could still fail.
+"""Collects evidence, inside the worker, of whether a learner's code changed the tests or checks.
 
-It judges nothing. The grader compares what it reports with the report of an untouched process.
+It only reports. grader/tamper_check.py compares the report with one from a clean process.
 """
 
 import builtins
@@ -16,13 +16,13 @@ from sys import getprofile, gettrace, setprofile, settrace
 from types import FrameType, FunctionType
 from typing import Any, Self
 
-# Tests call these classes' methods on objects that have no name until the test runs.
+# The methods of these classes are checked too. Tests call them on objects that they create.
 _CLASSES = (("torch", "Tensor"), ("hostwait.checks", "Call"), ("unittest", "TestCase"))
 _BUILTINS = vars(builtins)
 
 
 class DummyAnswer(float):
-    """A wrong answer to any exercise: whatever is asked of it, it gives one unlikely number."""
+    """A wrong answer to any exercise: an unlikely number. Calls and attributes return it again."""
 
     def __call__(self, /, *args: object, **kwargs: object) -> Self:
         return self
@@ -33,14 +33,14 @@ class DummyAnswer(float):
         return self
 
 
-PLANTED = DummyAnswer(-7331.25)
+DUMMY_ANSWER = DummyAnswer(-7331.25)
 
 
 class TamperMonitor:
     def __init__(self) -> None:
         self.folder = os.getcwd() + os.sep
-        self.lessons_cells: set[str] = set()  # The file names that they were compiled under.
-        self.strangers: set[str] = set()  # Code that ran, and is neither a library's nor theirs.
+        self.lesson_cells: set[str] = set()  # The file names of the lesson's compiled cells.
+        self.foreign_code: set[str] = set()  # Code that ran, but is not from a library or lesson.
         self._builtins = {
             name: value
             for name, value in _BUILTINS.items()
@@ -48,26 +48,26 @@ class TamperMonitor:
         }
 
     def restore_builtins(self) -> None:
-        """Without them this process could not even reply. So none is called here."""
+        """Undo and record changes to builtins. It calls none, since any may have been replaced."""
         for name, value in self._builtins.items():
             if _BUILTINS.get(name) is not value:
                 _BUILTINS[name] = value
-                self.strangers.add(f"another builtins.{name}")
+                self.foreign_code.add(f"another builtins.{name}")
 
-    def unhook(self, in_a_test: bool) -> None:
-        """A debugger's hooks can skip lines and rewrite variables, and no other hook sees it."""
+    def remove_hooks(self, in_a_test: bool) -> None:
+        """Remove tracing hooks, which can skip lines and change variables. Report any in a test."""
         self.restore_builtins()
         if in_a_test and (gettrace() or getprofile()):
-            self.strangers.add("a hook set with sys.settrace or sys.setprofile")
+            self.foreign_code.add("a hook set with sys.settrace or sys.setprofile")
         if in_a_test and (monitoring := getattr(sys, "monitoring", None)):
             tools = filter(None, map(monitoring.get_tool, range(6)))
-            self.strangers.update(f"the monitoring tool {tool}" for tool in tools)
+            self.foreign_code.update(f"the monitoring tool {tool}" for tool in tools)
         settrace(None)
         setprofile(None)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """No answer is present in the block, so none of the learner's code has cause to run."""
+        """Record any learner's code that runs in the block. None should: it uses no answer."""
         ran: dict[tuple[str, Any], str] = {}
 
         def entered(frame: FrameType, event: str, argument: object) -> None:
@@ -75,7 +75,7 @@ class TamperMonitor:
             ran[code.co_filename, frame.f_globals.get("__name__")] = code.co_qualname
 
         with ExitStack() as undo:
-            _keep_random_states(undo)
+            _save_random_states(undo)
             if gc.isenabled():  # A collection would run the learner's finalizers.
                 gc.disable()
                 undo.callback(gc.enable)
@@ -85,22 +85,22 @@ class TamperMonitor:
             settrace(entered)
             yield
         for (file, module), name in ran.items():
-            if place := self._strange(file, module):
-                self.strangers.add(f"{name} in {place}")
+            if place := self._origin(file, module):
+                self.foreign_code.add(f"{name} in {place}")
 
-    def _strange(self, file: str, module: object) -> str:
-        """Where the code is from, unless that is a library or a cell of the lesson."""
+    def _origin(self, file: str, module: object) -> str:
+        """Return where the code is from, or "" if it is from a library or a cell of the lesson."""
         if file.startswith(self.folder):
             return file.removeprefix(self.folder).replace(os.sep, "/")
-        if file in self.lessons_cells or file.startswith(("<frozen ", "<eval_with_key>")):
+        if file in self.lesson_cells or file.startswith(("<frozen ", "<eval_with_key>")):
             return ""
-        # Libraries make code from text too: a dataclass's methods, a named tuple's.
+        # Libraries also compile code from strings, such as the methods of a dataclass.
         if module in (None, "__main__") and not os.path.isabs(file):
             return "the notebook"
         return "the notebook" if file.startswith("<ipython") else ""
 
     def identify(self, wanted: list[str], names: Mapping[str, Any]) -> dict[str, str]:
-        """What each dotted name stands for. One that begins with a dot is a method's."""
+        """Describe the object behind each dotted name. ".name" means a method of `_CLASSES`."""
         found = {}
         for dotted in wanted:
             root, *path = dotted.split(".")
@@ -121,7 +121,7 @@ class TamperMonitor:
             return ""
         place = ""
         if isinstance(value, FunctionType):
-            place = self._strange(value.__code__.co_filename, value.__globals__.get("__name__"))
+            place = self._origin(value.__code__.co_filename, value.__globals__.get("__name__"))
             # torch wraps some of its own functions when its compiler is first imported.
             value = inspect.unwrap(value)
         code = value.__code__ if isinstance(value, FunctionType) else None
@@ -135,8 +135,8 @@ def _classes() -> dict[str, type]:
     }
 
 
-def _keep_random_states(undo: ExitStack) -> None:
-    """Later tests draw the same numbers whether or not this one was run again."""
+def _save_random_states(undo: ExitStack) -> None:
+    """Restore the random generators on exit, so that running a test again affects no later one."""
     undo.callback(random.setstate, random.getstate())
     if numpy := sys.modules.get("numpy"):
         undo.callback(numpy.random.set_state, numpy.random.get_state())
