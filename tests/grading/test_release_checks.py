@@ -46,7 +46,7 @@ FAULTS = {
     "answer-in-a-file": (beside("helpers.py", MODEL), "The file helpers.py"),
     "backup": (beside(f"{TINY}.ipynb.bak", None), f"The file {TINY}.ipynb.bak"),
     "second-notebook": (beside("part2.ipynb", None), "part2.ipynb, which hostwait would not"),
-    "damaged": (lambda room: room.source.write_text("{"), "Mend that notebook"),
+    "damaged": (lambda room: room.source.write_text("{"), "Fix that notebook"),
 }
 
 

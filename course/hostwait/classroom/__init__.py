@@ -1,9 +1,9 @@
-"""Everything that imports nbgrader."""
+"""The instructor's tools, built on nbgrader. Start with course.py, then grading/autograde.py."""
 
 import sys
 
-# Where this optional package is installed, jsonschema builds its grammar of IRIs on import. That
-# is a third of a command's start-up, and no schema of nbformat or nbgrader has an IRI.
+# Import jsonschema without the optional rfc3987_syntax package. Building its IRI grammar takes a
+# third of a command's start-up time, and no schema of nbformat or nbgrader uses an IRI.
 if not {"jsonschema", "rfc3987_syntax"} & sys.modules.keys():
     sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     try:

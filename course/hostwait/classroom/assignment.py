@@ -1,4 +1,4 @@
-"""What a class's work is graded against: one lesson for all, or an exam's key for each student."""
+"""Provides the notebook that work is graded against: a lesson, or a student's own exam key."""
 
 import hashlib
 from dataclasses import replace
@@ -24,7 +24,7 @@ from hostwait.runner.outcome import Outcome, Status
 
 
 class Assignment:
-    """A lesson, as source/ has it now."""
+    """A lesson to grade, read from the current notebook in source/."""
 
     def __init__(self, course: Course, name: str) -> None:
         self.course, self.name = course, name
@@ -36,12 +36,12 @@ class Assignment:
 
     @cached_property
     def source(self) -> Path:
-        """A notebook with the model answers."""
+        """The path of a notebook that has the model answers."""
         return lessons.notebook_path(self.course.source, self.name)
 
     @cached_property
     def common(self) -> Lesson:
-        """The lesson as far as it is everyone's: its cells' ids and points, and its imports."""
+        """The lesson that all students share. For an exam, only ids, points and imports apply."""
         return self._read(self.source)
 
     def _read(self, path: Path) -> Lesson:
@@ -49,12 +49,12 @@ class Assignment:
 
     @cached_property
     def roster_ids(self) -> dict[str, str]:
-        """The roster's id for each folder of submitted/ that has another name."""
+        """Map each folder name in submitted/ to the student's roster id, where the two differ."""
         with self.course.gradebook() as gradebook:
             return roster_ids(self.course, gradebook)
 
     def points(self, student: str) -> dict[str, float]:
-        """The worth of every cell that has a grade, whether a test or a person gives it."""
+        """Return the maximum points of each cell that is graded, by a test or by hand."""
         return {cell.id: cell.points for cell in self._graded_cells(student)}
 
     def tests(self, student: str) -> set[str]:
@@ -67,7 +67,7 @@ class Assignment:
         return [cell.node for cell in self.common.cells]
 
     def register(self) -> None:
-        """Bring the gradebook's cells up to date, so that a mended test needs no new release."""
+        """Update the gradebook's list of cells, so that a fixed test needs no new release."""
         with self.course.gradebook() as gradebook:
             save_cells(gradebook, self.name, self.name, self._nodes(), self.common.metadata)
 
@@ -81,15 +81,15 @@ class Assignment:
     def _digest(self) -> str:
         return lesson_digest(self.common, self.settings.limits)
 
-    def obstacle(self, student: str) -> str:
-        """What keeps this student's work from being graded at all."""
+    def blocking_error(self, student: str) -> str:
+        """Return the reason why this student's work cannot be graded, or "" if it can be."""
         return ""
 
     def run(self, runner: Runner, student: str) -> Outcome:
         return runner.run(self.lesson(student), self.course.submitted(student, self.name))
 
     def questions(self, student: str) -> dict[str, SolvedQuestion]:
-        """What feedback repeats of each exercise. A lesson is open to the learner, so nothing."""
+        """Return the questions to repeat in the feedback. Only an exam has any."""
         return {}
 
 
@@ -102,21 +102,21 @@ def _graded(lesson: Lesson) -> list[Cell]:
 
 
 class Exam(Assignment):
-    """Each paper is graded by the key that was written with it, whatever is upgraded later.
+    """An exam. Each paper is graded with the key that was made with it, even after an upgrade.
 
-    The instructor may edit one student's key, so its cells and points are that student's alone.
+    The instructor may edit one student's key, so cells and points can differ between students.
     """
 
     def __init__(self, course: Course, name: str) -> None:
         super().__init__(course, name)
         self.folder = exam_folder.ExamFolder(course.root, name)
         self._cells: dict[str, list[Cell]] = {}
-        self._damage: dict[str, str] = {}
+        self._key_errors: dict[str, str] = {}
 
     @cached_property
     def source(self) -> Path:
         for student in sorted(self.folder.manifest.codes):
-            if not self.obstacle(student):
+            if not self.blocking_error(student):
                 return self._key(student)
         raise UserError(
             f"The keys of {self.name} are gone from {self.folder.path / 'keys'}, or damaged. Put "
@@ -125,7 +125,7 @@ class Exam(Assignment):
         )
 
     def _owner(self, student: str) -> str:
-        """The id under which the student's paper was made."""
+        """Return the student id that the paper was made for."""
         if student in self.folder.manifest.codes:
             return student
         return self.roster_ids.get(student, student)
@@ -138,11 +138,11 @@ class Exam(Assignment):
             try:
                 self._cells[student] = _graded(Lesson.read(self._key(student)))
             except (UserError, OSError) as error:
-                self._cells[student], self._damage[student] = [], str(error)
+                self._cells[student], self._key_errors[student] = [], str(error)
         return self._cells[student]
 
     def _nodes(self) -> list[Any]:
-        """The gradebook has one list for everyone: every key's cells, at their highest points."""
+        """Merge the cells of all keys, at their highest points, for the gradebook's single list."""
         cells = {cell.id: cell for cell in self.common.cells}
         for student in self.folder.manifest.codes:
             for cell in self._graded_cells(student):
@@ -163,12 +163,12 @@ class Exam(Assignment):
         total.update(files.sha256(self._key(student)))
         return total.hexdigest()
 
-    def obstacle(self, student: str) -> str:
+    def blocking_error(self, student: str) -> str:
         make = f"`{command('hostwait', 'exam', self.name)}`"
         if self._key(student).is_file():
             if self._graded_cells(student):
                 return ""
-            cause = self._damage.get(student, f"{self._key(student)} has no tests.")
+            cause = self._key_errors.get(student, f"{self._key(student)} has no tests.")
             return f"The key is damaged. {cause} Fix it, or remove it and run {make}."
         owners = self.folder.owners(self.course.submitted(student, self.name))
         handed_in = f" They handed in the paper of {', '.join(owners)}." if owners else ""
@@ -182,23 +182,23 @@ class Exam(Assignment):
         outcome = runner.run(lesson, folder, adjust=partial(short_answers.normalise, lesson))
         if not outcome.notebook:
             return outcome
-        doubts, owner, owners = [], self._owner(student), self.folder.owners(folder)
+        reasons, owner, owners = [], self._owner(student), self.folder.owners(folder)
         if others := [each for each in owners if each != owner]:
             extent = "holds part of" if owner in owners else "is"
-            doubts.append(
+            reasons.append(
                 f"This {extent} the paper of {', '.join(others)}. "
                 f"It was graded by the key to the paper of {owner}."
             )
         elif unclear := short_answers.unclear(lesson, outcome):
-            doubts.append(
+            reasons.append(
                 f"The answer to {', '.join(unclear)} is not in the form that was asked for, so a "
                 "person must judge whether it is right."
             )
-        if not doubts:
+        if not reasons:
             return outcome
-        message = " ".join([*doubts, outcome.message]).strip()
-        notebook = document.with_note(outcome.notebook, " ".join(doubts))
+        message = " ".join([*reasons, outcome.message]).strip()
+        notebook = document.with_note(outcome.notebook, " ".join(reasons))
         return replace(outcome, status=Status.REVIEW, message=message, notebook=notebook)
 
     def questions(self, student: str) -> dict[str, SolvedQuestion]:
-        return {} if self.obstacle(student) else read_questions(self._key(student))
+        return {} if self.blocking_error(student) else read_questions(self._key(student))

@@ -1,4 +1,4 @@
-"""How hostwait plugs into nbgrader. A course's nbgrader_config.py calls `configure`."""
+"""Connects hostwait to nbgrader. A course's nbgrader_config.py calls `configure`."""
 
 import os
 import shutil
@@ -25,18 +25,23 @@ from hostwait.classroom.release.validation import CheckCells
 
 
 def configure(c: Config) -> None:
-    """Set up nbgrader's pipelines for hostwait's lessons."""
-    # To make a gradebook nbgrader runs `alembic`, which only an activated environment can find.
+    """Add hostwait's release, grading, feedback and export steps to nbgrader's configuration `c`.
+
+    Example:
+        c = get_config()  # In nbgrader_config.py. Put your own settings after these lines.
+        configure(c)
+    """
+    # nbgrader runs `alembic` to create a gradebook. It is on PATH only in an activated environment.
     if not shutil.which("alembic"):
         os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    ours = {
+    replacements = {
         ClearSolutions: ClearAnswers,
         ClearHiddenTests: TrimHiddenTests,
         SaveCells: UpdateCells,
         CheckCellMetadata: CheckCells,
     }
     c.GenerateAssignment.preprocessors = [
-        ours.get(step, step) for step in GenerateAssignment.preprocessors.default()
+        replacements.get(step, step) for step in GenerateAssignment.preprocessors.default()
     ]
     c.GenerateAssignment.exporter_class = GenerateButton
     c.Autograde.exporter_class = AutogradeButton
@@ -46,5 +51,5 @@ def configure(c: Config) -> None:
     c.GenerateFeedback.preprocessors = [GetGrades]
     c.ExportApp.plugin_class = FinalScores
     c.ExchangeFactory.release_feedback = ReleaseCurrentFeedback
-    # nbgrader copies a lesson's other files into release/, with any solution that they hold.
+    # nbgrader copies a lesson's other files into release/. These files may contain solutions.
     c.CourseDirectory.ignore = [".*", "*.pyc", "__pycache__", "feedback"]

@@ -1,4 +1,4 @@
-"""An instructor's course folder: where its parts lie, and the lock on it."""
+"""A standard nbgrader course folder: its paths, lessons and students, and its lock."""
 
 import glob
 import os
@@ -21,8 +21,6 @@ CONFIG = "nbgrader_config.py"
 
 
 class Course:
-    """A standard nbgrader course folder."""
-
     def __init__(self, root: Path | str = ".") -> None:
         folder = Path(root).resolve()
         if not (folder / CONFIG).is_file():
@@ -33,18 +31,18 @@ class Course:
         try:
             config = PyFileConfigLoader(CONFIG, str(folder)).load_config()
         except Exception as error:
-            raise UserError(f"{CONFIG} failed to load: {error!r}. Mend that file.") from error
+            raise UserError(f"{CONFIG} failed to load: {error!r}. Fix that file.") from error
         config.CourseDirectory.setdefault("root", str(folder))
-        self._use(CourseDirectory(config=config), config)
+        self._set_up(CourseDirectory(config=config), config)
 
     @classmethod
     def of(cls, directory: CourseDirectory, config: Config) -> "Course":
-        """The course that a command of nbgrader's own has opened."""
+        """Create a Course from the settings that an nbgrader command has already loaded."""
         course = cls.__new__(cls)
-        course._use(directory, config)
+        course._set_up(directory, config)
         return course
 
-    def _use(self, directory: CourseDirectory, config: Config) -> None:
+    def _set_up(self, directory: CourseDirectory, config: Config) -> None:
         self.directory, self.config = directory, config
         self.root = Path(directory.root).absolute()
         self.source = self.root / directory.source_directory
@@ -53,7 +51,7 @@ class Course:
 
     @property
     def uses_hostwait(self) -> bool:
-        """False if the instructor has given nbgrader its own autograder back."""
+        """False if the instructor has switched back to nbgrader's own autograder."""
         return "sanitize_preprocessors" in self.config.get("Autograde", {})
 
     def gradebook(self) -> Gradebook:
@@ -63,40 +61,40 @@ class Course:
         return exam_folder.names(self.root)
 
     def lessons(self, wanted: str | None = None) -> list[str]:
-        """Every lesson and exam of the course, or only the one that `wanted` names."""
+        """Return the names of all lessons and exams, or only the one that matches `wanted`."""
         known = list(dict.fromkeys([*lessons.names(self.source), *self.exams()]))
         if wanted is None:
             return known
         name = Path(wanted).name
-        if name not in known and (fault := self.misnamed().get(name)):
-            raise UserError(fault)
+        if name not in known and (message := self.misnamed().get(name)):
+            raise UserError(message)
         return [lessons.resolve(wanted, known)]
 
     def misnamed(self) -> dict[str, str]:
-        """What is wrong with each folder of source/ that is neither a lesson nor an exam."""
-        faults = {}
+        """Return an error message for each folder in source/ that is not a valid lesson or exam."""
+        errors = {}
         for folder in sorted(path for path in self.source.glob("[!.]*") if path.is_dir()):
-            held = [path.name for path in sorted(folder.glob("[!.]*.ipynb"))]
+            notebooks = [path.name for path in sorted(folder.glob("[!.]*.ipynb"))]
             if exam_folder.is_placeholder(folder):
                 if folder.name not in self.exams():
-                    faults[folder.name] = (
+                    errors[folder.name] = (
                         f"The exam {folder.name} cannot be graded or exported: "
                         f"{self.root / exam_folder.EXAMS / folder.name} is gone, and it held the "
                         "keys. git ignores that folder, so copy it from a backup, or from the "
                         "machine on which the exam was made."
                     )
-            elif extra := [name for name in held if name != f"{folder.name}.ipynb"]:
+            elif extra := [name for name in notebooks if name != f"{folder.name}.ipynb"]:
                 remedy = f"Rename it to {folder.name}.ipynb."
-                if len(held) > 1:
+                if len(notebooks) > 1:
                     remedy = "Give each notebook a folder of its own name, or move it elsewhere."
-                faults[folder.name] = (
+                errors[folder.name] = (
                     f"{folder} holds {', '.join(extra)}, which hostwait would not grade: a lesson "
                     f"is one notebook, named after its folder. {remedy}"
                 )
-        return faults
+        return errors
 
     def lost_exams(self) -> list[str]:
-        """The exams that source/ still lists, and whose folder in exams/ is gone."""
+        """Return the exams that have a placeholder in source/ but no folder in exams/."""
         listed = [path.name for path in self.source.glob("*") if exam_folder.is_placeholder(path)]
         return sorted(set(listed).difference(self.exams()))
 
@@ -113,7 +111,7 @@ class Course:
         return Path(self.directory.format_path(step, student, lesson))
 
     def submitters(self) -> set[str]:
-        """Every student who has a folder in submitted/, for any lesson or none."""
+        """Return every student who has a folder in submitted/, even an empty one."""
         layout = self.submitted("\0", "\1")
         named = next(path for path in (*reversed(layout.parents), layout) if "\0" in path.name)
         pattern = glob.escape(str(named)).replace("\0", "*").replace("\1", "*")
@@ -126,13 +124,13 @@ class Course:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Hold the course for one command that changes it. It may be taken again inside."""
+        """Lock the course for a command that changes it. The lock is reentrant."""
         lock = FileLock(self.root / ".hostwait.lock", is_singleton=True)
         try:
             lock.acquire(blocking=False)
         except Timeout:
             raise UserError(
-                f"Another hostwait command is at work on {self.root}. "
+                f"Another hostwait command is running in {self.root}. "
                 "Nothing was changed. Run this one again when it has finished."
             ) from None
         except OSError as error:

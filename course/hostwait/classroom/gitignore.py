@@ -10,8 +10,8 @@ from nbgrader.coursedir import CourseDirectory
 _HEADING = (
     "# Students' records. hostwait adds these lines, and adds them again if they are removed."
 )
-# Rosters, downloads and exports have whatever names the instructor gives them.
 _ALWAYS = ("/lms/", "/.hostwait*", "/.*.new", "/report.html")
+# The instructor chooses the names of rosters, downloads and exports, so these match by extension.
 _TABLES_AND_ARCHIVES = ("/*.csv", "/*.tsv", "/*.xlsx", "/*.zip")
 
 
@@ -43,7 +43,7 @@ def _patterns(root: Path, paths: Iterable[Path]) -> list[str]:
 def _add(root: Path, patterns: list[str]) -> None:
     """Append the patterns that are missing. A line `!PATTERN` counts as present."""
     path = root / ".gitignore"
-    # A read-only course can still be exported.
+    # Ignore write errors, so that a read-only course can still be exported.
     with suppress(OSError):
         text = path.read_text("utf-8", "surrogateescape") if path.exists() else ""
         present = {line.removeprefix("!") for line in text.splitlines()}

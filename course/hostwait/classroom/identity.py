@@ -1,8 +1,8 @@
-"""Finds the student on the roster whom a folder of submitted/ belongs to.
+"""Matches each folder in submitted/ to a student on the roster.
 
-A hub names folders after its own user names, which may differ from the roster's ids in case, or be
-another id that the roster gave. The work and its marks stay under the folder's name, as nbgrader's
-exchange and Formgrader need. Only what leaves the course uses the roster's id.
+JupyterHub names folders after its user names. A user name may differ from the roster id in upper or
+lower case, or be another id from the roster. Work and marks stay under the folder's name, because
+nbgrader's exchange and Formgrader need that. Only exported results use the roster id.
 """
 
 from collections import defaultdict
@@ -14,11 +14,11 @@ from hostwait.classroom.lms_store import LmsStore
 
 
 def roster_ids(course: Course, gradebook: Gradebook) -> dict[str, str]:
-    """The roster's id for each other name of a student, as in `{"qx7rt2": "QX7RT2"}`."""
+    """Map each folder name that is not a roster id to that id, as in `{"qx7rt2": "QX7RT2"}`."""
     query = gradebook.db.query(Student.id, Student.email, Student.first_name, Student.last_name)
     details = {student: rest for student, *rest in query}
     folders = course.submitters()
-    # Grading adds a student with no details for every folder that it does not know.
+    # Grading adds a student with no name or email for each unknown folder. Those are not enrolled.
     enrolled = {student for student in details if any(details[student]) or student not in folders}
     if folders <= enrolled:
         return {}

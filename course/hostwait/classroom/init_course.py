@@ -1,4 +1,4 @@
-"""Makes a new course folder of the packaged lessons."""
+"""Creates a course folder that contains the packaged lessons, for `hostwait init`."""
 
 import shutil
 from pathlib import Path
@@ -22,8 +22,8 @@ def init(folder: Path) -> Course:
         marker.touch()
         for lesson in lessons.names(lessons.SOURCE):
             target = lessons.notebook_path(folder / "source", lesson)
-            _copy_unless_there(lessons.notebook_path(lessons.SOURCE, lesson), target)
-        _copy_unless_there(lessons.DATA / CONFIG, folder / CONFIG)
+            _copy_if_missing(lessons.notebook_path(lessons.SOURCE, lesson), target)
+        _copy_if_missing(lessons.DATA / CONFIG, folder / CONFIG)
         (folder / "submitted").mkdir(exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
@@ -38,8 +38,8 @@ def _is_empty(folder: Path) -> bool:
     return folder.is_dir() and all(path.name in (".git", ".DS_Store") for path in folder.iterdir())
 
 
-def _copy_unless_there(source: Path, target: Path) -> None:
-    """Whole or not at all. What is there already may have been edited since."""
+def _copy_if_missing(source: Path, target: Path) -> None:
+    """Copy atomically. An existing file is kept, because the instructor may have edited it."""
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:

@@ -1,4 +1,4 @@
-"""What a course remembers of its LMS, beyond what nbgrader's gradebook has room for."""
+"""Stores lms/roster.json: data from the LMS (Canvas or Moodle) that the gradebook cannot hold."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class ImportedFile:
     separator: str
     grid: list[list[str]]
     students: dict[str, str]
-    """Our id for each of the file's Canvas ids or participant numbers."""
+    """Maps each Canvas id or Moodle participant number in the file to the student id."""
 
 
 @dataclass
@@ -32,12 +32,12 @@ class LmsStore:
     sources: dict[str, list[str]] = field(default_factory=dict)
     """For each imported student, the kinds of roster that have listed them."""
     aliases: dict[str, str] = field(default_factory=dict)
-    """Our id for each other id that a roster gave, in lower case."""
+    """Maps each alternative id from a roster, in lower case, to the student id."""
     canvas: ImportedFile | None = None
     worksheets: list[ImportedFile] = field(default_factory=list)
-    """The newest first."""
+    """The Moodle worksheets, newest first."""
     participants: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each lesson collected from Moodle, our id for each participant number. Newest last."""
+    """For each lesson from Moodle (newest last), maps participant numbers to student ids."""
 
     @classmethod
     def read(cls, course: Course) -> "LmsStore":
@@ -59,7 +59,7 @@ class LmsStore:
 
     @contextmanager
     def writing(self, course: Course) -> Iterator[None]:
-        """Save the store if the block succeeds. A full disk shows before the block runs."""
+        """Save the store if the block succeeds. A full disk raises before the block runs."""
         path = _path(course)
         path.parent.mkdir(exist_ok=True)
         with drafting(path) as draft:

@@ -1,4 +1,4 @@
-"""The notebook that submissions are rebuilt from: the source, with blanks for its answers."""
+"""Builds the reference notebook that submissions are rebuilt from: a source with blank answers."""
 
 import hashlib
 import json
@@ -25,24 +25,22 @@ from hostwait.runner.limits import Limits
 def read_reference(
     directory: CourseDirectory, config: Config, assignment: str, path: Path
 ) -> Lesson:
-    """Take a source notebook through the steps of a release, up to the one that saves its cells.
+    """Run nbgrader's release steps on a source notebook, and stop before `SaveCells`.
 
-    At that point the answers are blank and the hidden tests are still there.
-
-    `directory.config` will not do for `config`: nbgrader's commands set it before they read the
-    course's settings.
+    At that point the answers are blank and the hidden tests are still there. Do not pass
+    `directory.config` as `config`: nbgrader's commands set it before loading the course's settings.
     """
-    notebook = _converted(directory, config, assignment, path, whole=False)
+    notebook = _converted(directory, config, assignment, path, all_steps=False)
     return Lesson(path.stem, notebook, files.lesson_files(path.parent))
 
 
 def as_handed_out(directory: CourseDirectory, config: Config, path: Path) -> NotebookNode:
-    """A source notebook after all the steps of a release, with the gradebook left alone."""
-    return _converted(directory, config, path.stem, path, whole=True)
+    """Return a source notebook as students get it. The gradebook is not changed."""
+    return _converted(directory, config, path.stem, path, all_steps=True)
 
 
 def _converted(
-    directory: CourseDirectory, config: Config, assignment: str, path: Path, whole: bool
+    directory: CourseDirectory, config: Config, assignment: str, path: Path, all_steps: bool
 ) -> NotebookNode:
     name = path.stem
     where = {"assignment": assignment, "notebook": name, "student": ".", "db_url": directory.db_url}
@@ -54,20 +52,20 @@ def _converted(
         for step in (import_item(each) if isinstance(each, str) else each for each in steps):
             if not issubclass(step, SaveCells):
                 notebook, resources = step(config=config, log=log)(notebook, resources)
-            elif not whole:
+            elif not all_steps:
                 break
     except (UserError, OperationalError):
         raise
     except Exception as error:
         cause = str(error.__context__ or error).partition("\n")[0]
-        raise UserError(f"Cannot use {path}: {cause}\nMend that notebook.") from None
+        raise UserError(f"Cannot use {path}: {cause}\nFix that notebook.") from None
     return notebook
 
 
 def lesson_digest(lesson: Lesson, limits: Limits) -> str:
-    """Changes with anything on the instructor's side that could change a score.
+    """Hash everything that the instructor controls and that could change a score.
 
-    Stored records hold it, so any change to this formula would void their grades.
+    Grading records store this hash. Changing the formula would make all existing grades stale.
     """
     cells = [(cell.id, cell.role.name, cell.points, cell.source) for cell in lesson.cells]
     settings = f"Limits(seconds={limits.seconds!r}, memory_mb={limits.memory_mb!r})"
@@ -78,7 +76,7 @@ def lesson_digest(lesson: Lesson, limits: Limits) -> str:
 
 
 def private_folders(directory: CourseDirectory) -> list[Path]:
-    """What a submission must not read, wherever the course keeps it."""
+    """Return the paths that a submission must not read, even if they are outside the course."""
     root = Path(directory.root)
     steps = ("source", "source_with_tests", "solution", "submitted", "autograded", "feedback")
     folders = [root / getattr(directory, f"{step}_directory") for step in steps]

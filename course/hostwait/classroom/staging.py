@@ -1,4 +1,4 @@
-"""Temporary folders inside a course, which are removed however the command ends."""
+"""Creates temporary folders inside a course. They are removed even if the command is killed."""
 
 import secrets
 import subprocess
@@ -10,17 +10,13 @@ from pathlib import Path
 from hostwait.notebooks import files
 
 PREFIX = ".hostwait-unfinished"
-# Standard input reaches its end when the command's process does, even after SIGKILL.
+# The cleanup process waits for EOF on stdin. That comes when its parent exits, even by SIGKILL.
 _REMOVE_AFTER_EXIT = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], True)"
 
 
 @contextmanager
 def folder(parent: Path) -> Iterator[Path]:
-    """A new folder in `parent`, so that what is written there can be renamed into place.
-
-    with scratch.folder(course.root) as staging:
-        ...
-    """
+    """Create a temporary folder in `parent`, so that its files can be renamed into place."""
     path = parent / f"{PREFIX}-{secrets.token_hex(8)}"
     with subprocess.Popen(
         [sys.executable, "-I", "-S", "-c", _REMOVE_AFTER_EXIT, path],

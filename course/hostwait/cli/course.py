@@ -1,4 +1,4 @@
-"""Commands that make a course and release its lessons."""
+"""The commands `hostwait init` and `hostwait release`, which create a course and its handouts."""
 
 import textwrap
 from pathlib import Path
@@ -28,7 +28,7 @@ def init(folder: Path) -> None:
     "folder",
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="Also write DIR/LESSON.ipynb, which runs with nothing of hostwait installed.",
+    help="Also write DIR/LESSON.ipynb, which runs without hostwait installed.",
 )
 def release(lesson: str | None, no_hints: bool, folder: Path | None) -> None:
     """Check the lessons in source/ and regenerate release/, for one lesson or all."""
@@ -40,9 +40,9 @@ def release(lesson: str | None, no_hints: bool, folder: Path | None) -> None:
     every = sorted({*lessons.names(course.source), *course.misnamed()})
     released, refusals = [], []
     for done in publish.release(course, course.lessons(lesson) if lesson else every, not no_hints):
-        if done.faults:
-            faults = textwrap.indent("\n".join(done.faults), "  ")
-            refusals.append(f"{done.lesson} was not released:\n{faults}")
+        if done.errors:
+            errors = textwrap.indent("\n".join(done.errors), "  ")
+            refusals.append(f"{done.lesson} was not released:\n{errors}")
         else:
             released.append(done.lesson)
             click.echo(f"Released {done.lesson}")

@@ -1,4 +1,4 @@
-"""The command that gives each student an exam of their own."""
+"""The command `hostwait exam`, which makes a different exam paper for each student."""
 
 import re
 from pathlib import Path
@@ -25,7 +25,7 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
 @click.argument("name")
 @click.option("--lessons", metavar="1-12", callback=_numbers, help="The lessons to cover [all].")
 @click.option("--questions", type=click.IntRange(1, 40), metavar="N", help="How many [8].")
-@click.option("--take-home", is_flag=True, help="Only repairs, which running them does not answer.")
+@click.option("--take-home", is_flag=True, help="Use only questions that repair code.")
 @click.option("--standalone", is_flag=True, help="Also write papers that need nothing installed.")
 @click.option(
     "--to",
@@ -52,7 +52,7 @@ def exam(
     course = Course()
     made = make_exam.make(course, name, make_exam.ExamOptions(lessons, questions, take_home))
     folder, chosen = made.folder, made.folder.manifest.kinds
-    where = _shown(folder.path)
+    where = _relative_to_cwd(folder.path)
     listed = ", ".join(kind + f" (x{n})" * (n > 1) for kind, n in Counter(chosen).items())
     click.echo(
         f"{name}: {len(made.new)} paper{'s' * (len(made.new) != 1)} made, "
@@ -63,9 +63,7 @@ def exam(
         f"Back up {where}: git ignores it, and grading needs its keys."
     )
     if not any(kind.is_repair for kind in kinds.covering(folder.manifest.lessons)):
-        click.echo(
-            "These lessons come before any repair, so the paper suits only a supervised room."
-        )
+        click.echo("These lessons have no repair questions, so use a supervised room.")
     if standalone:
         make_exam.write_standalone(made)
         click.echo(f"The standalone papers are in {where / 'standalone'}.")
@@ -76,7 +74,7 @@ def exam(
         click.echo("\n".join(notes))
 
 
-def _shown(path: Path) -> Path:
+def _relative_to_cwd(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 

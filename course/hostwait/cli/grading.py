@@ -1,4 +1,4 @@
-"""Commands that grade a class."""
+"""The commands `hostwait grade`, `accept`, `extend` and `demo`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,14 +12,14 @@ if TYPE_CHECKING:
     from hostwait.classroom.grading.autograde import GradingOptions, GradingReport
     from hostwait.classroom.grading.results import GradeRow
 
-_WHOLE_CLASS_UP_TO = 30
+_MAX_TABLE_ROWS = 30
 
 
 @click.command()
 @click.argument("lesson", required=False)
-@click.option("--jobs", "-j", type=click.IntRange(min=1), help="How many at once [one per core].")
+@click.option("--jobs", "-j", type=click.IntRange(min=1), help="Parallel jobs [one per core].")
 @click.option("--force", is_flag=True, help="Also run submissions that have not changed.")
-@click.option("--no-sandbox", is_flag=True, help="Let submissions do whatever you can.")
+@click.option("--no-sandbox", is_flag=True, help="Run submissions with your own permissions.")
 @click.option("--reveal", is_flag=True, help="Let feedback show the inputs of failed hidden tests.")
 def grade(
     lesson: str | None, jobs: int | None, force: bool, no_sandbox: bool, reveal: bool
@@ -56,7 +56,7 @@ def accept(lesson: str, students: tuple[str, ...], undo: bool) -> None:
 @click.argument("students", metavar="STUDENT...", nargs=-1, required=True)
 @click.option("--days", type=click.IntRange(0, 3650), default=0, help="Days after the due date.")
 @click.option("--hours", type=click.IntRange(0, 87600), default=0, help="Hours, added to the days.")
-@click.option("--undo", is_flag=True, help="Take the extension back.")
+@click.option("--undo", is_flag=True, help="Remove the extension.")
 def extend(lesson: str, students: tuple[str, ...], days: int, hours: int, undo: bool) -> None:
     """Give students more time, before or after they hand in.
 
@@ -97,7 +97,7 @@ def demo(folder: Path) -> None:
     samples.hand_in(made)
     click.echo(f"Made a course in {folder}, with a small class of model-written submissions.")
     if reason := unavailable():
-        click.echo(f"The samples are the package's own, and run unconfined: {reason}.")
+        click.echo(f"The samples are part of hostwait, and run without a sandbox: {reason}.")
     _grade(made, made.lessons(), GradingOptions(sandbox=not reason))
     click.echo(f"\nOpen a page in {folder / 'feedback'}, or try `hostwait export` in {folder}.")
 
@@ -129,11 +129,11 @@ def _grade(course: "Course", lessons: list[str], options: "GradingOptions") -> N
         listed = "".join(f"\n  {click.format_filename(path)}" for path in strays[:10])
         more = f"\n  and {len(strays) - 10} more" if len(strays) > 10 else ""
         click.echo(f"\nNot graded, for not being in a folder like {place}:{listed}{more}")
-    faults = course.misnamed()
-    for name in sorted(faults.keys() - lost):
-        click.echo(f"\nWarning: {faults[name]}")
+    errors = course.misnamed()
+    for name in sorted(errors.keys() - lost):
+        click.echo(f"\nWarning: {errors[name]}")
     if lost and lessons == course.lessons():
-        raise UserError("\n".join(faults[exam] for exam in lost))
+        raise UserError("\n".join(errors[exam] for exam in lost))
 
 
 def _summary(report: "GradingReport") -> list[str]:
@@ -153,7 +153,7 @@ def _summary(report: "GradingReport") -> list[str]:
         if entries:
             lines.extend(["", title, *(f"  {who:{width}}  {what}" for who, what in entries)])
 
-    if len(rows) <= _WHOLE_CLASS_UP_TO:
+    if len(rows) <= _MAX_TABLE_ROWS:
         table = [(row.student, f"{row.status:10}  {_score(row)}".rstrip()) for row in rows]
         section(f"  {'student':{width}}  {'status':10}  score", table)
     fine = (Status.GRADED, Status.MISSING)
@@ -173,12 +173,12 @@ def _summary(report: "GradingReport") -> list[str]:
     section(
         "Scores that changed:",
         [
-            (row.student, f"{report.earlier[row.student]:g} -> {_score(row) or 'no score'}")
+            (row.student, f"{report.old_scores[row.student]:g} -> {_score(row) or 'no score'}")
             for row in rows
-            if row.student in report.earlier
+            if row.student in report.old_scores
         ],
     )
-    if counts[Status.MISSING] and len(rows) > _WHOLE_CLASS_UP_TO:
+    if counts[Status.MISSING] and len(rows) > _MAX_TABLE_ROWS:
         absent = ", ".join(row.student for row in rows if row.status is Status.MISSING)
         lines += ["", f"Nothing handed in: {absent}"]
     if counts[Status.REVIEW]:
@@ -192,8 +192,8 @@ def _summary(report: "GradingReport") -> list[str]:
 
 def _score(row: "GradeRow") -> str:
     late = f" (late: -{row.late_penalty:g})" if row.late_penalty else ""
-    waits = " (awaits a manual mark)" if row.needs_manual_grade else ""
-    return "" if row.score is None else f"{row.score:g} / {row.max_score:g}{late}{waits}"
+    manual = " (awaits a manual mark)" if row.needs_manual_grade else ""
+    return "" if row.score is None else f"{row.score:g} / {row.max_score:g}{late}{manual}"
 
 
 COMMANDS = [grade, accept, extend, demo]

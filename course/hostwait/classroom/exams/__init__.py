@@ -1,1 +1,1 @@
-"""An exam in a course folder: making, printing and reading its papers and keys."""
+"""Creates, prints and reads an exam's papers and answer keys. Start with make_exam.py."""

@@ -1,6 +1,6 @@
 // Gives every paper an even number of pages, so that two students never share a sheet.
 // CSS has `break-before: right` for this, but browsers treat it as a plain page break.
-// So each paper is first laid out in columns of the size of a page, which are counted.
+// So this script lays out each paper in page-sized columns, and counts the columns.
 {
   // Inside the margins, the width of A4 and a little under the height of US Letter.
   const [width, height] = [178, 245];

@@ -1,4 +1,4 @@
-"""Where an exam's papers and keys lie, and how a paper is known again when it comes back."""
+"""Locates an exam's papers and answer keys, and finds out whose paper a submission is."""
 
 import json
 import re
@@ -17,19 +17,19 @@ MANIFEST = "exam.json"
 VERSION = 1
 _NOTE = "This folder lets Formgrader list the exam. Its papers and keys are in exams/{}.\n"
 
-# Every question of a paper shows it, so it survives an editor that strips metadata.
+# A paper's code. Every question shows it, so it survives editors that strip notebook metadata.
 CODE = re.compile(rb"\b[0-9A-F]{4}-[0-9A-F]{4}-[0-9A-F]{4}\b")
 
 
 @dataclass
 class Manifest:
-    """What an exam was made from. `secret` and `generators` are fingerprints."""
+    """The contents of exam.json. `secret` and `generators` are hashes, used to detect changes."""
 
     lessons: list[int]
     kinds: list[str]
     secret: str
     generators: str
-    codes: dict[str, str] = field(default_factory=dict)  # By student.
+    codes: dict[str, str] = field(default_factory=dict)  # The code of each student's paper.
 
 
 def names(root: Path) -> list[str]:
@@ -37,7 +37,7 @@ def names(root: Path) -> list[str]:
 
 
 def write_placeholder(folder: Path) -> None:
-    """Make source/EXAM/. Formgrader lists these folders, and its buttons need a notebook."""
+    """Create source/EXAM/ with a dummy notebook, so that Formgrader can list and grade the exam."""
     note = _NOTE.format(folder.name)
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(note, id="note")])
     for name, text in (("README.txt", note), ("README.ipynb", nbformat.writes(notebook) + "\n")):
@@ -84,11 +84,11 @@ class ExamFolder:
         self.manifest = manifest
 
     def owners(self, submitted: Path) -> list[str]:
-        """The students whose papers' codes stand in the notebooks of a submission."""
+        """Return the students whose paper codes appear in a submission's notebooks."""
         found = set()
         for path in files.listing(submitted):
             if files.is_plain(path) and path.stat().st_size <= files.MAX_NOTEBOOK_BYTES:
-                # Without its zero bytes, ASCII in UTF-16 reads as ASCII.
+                # Removing zero bytes lets the pattern also match in a UTF-16 file.
                 found.update(CODE.findall(path.read_bytes().replace(b"\0", b"")))
         codes = self.manifest.codes
         return sorted(student for student in codes if codes[student].encode() in found)

@@ -1,4 +1,4 @@
-"""Makes an exam in a course folder, or adds what it lacks. It changes no file that is there."""
+"""Creates an exam in a course folder, or adds missing papers. Existing papers are never changed."""
 
 import hashlib
 import hmac
@@ -29,12 +29,12 @@ from hostwait.lessons import LAST_LESSON
 from hostwait.writing import replacing
 
 QUESTIONS = 8
-_FEW = 24  # Papers. Fewer are made sooner than another process has imported torch.
+_PAPERS_PER_WORKER = 24  # Making fewer takes less time than a new process needs to import torch.
 
 
 @dataclass(frozen=True)
 class ExamOptions:
-    """None is the default for a new exam, and for one that exists whatever it was made with."""
+    """None means the default for a new exam, and the stored value for an existing one."""
 
     lessons: Sequence[int] | None = None
     questions: int | None = None
@@ -48,63 +48,63 @@ class CreatedExam:
     new: list[str] = field(default_factory=list)
 
 
-def make(course: Course, name: str, wishes: ExamOptions) -> CreatedExam:
+def make(course: Course, name: str, options: ExamOptions) -> CreatedExam:
     folder = exam_folder.ExamFolder(course.root, name)
     with course.lock():
-        people = _roster(course)
+        names = _roster(course)
         try:
             if name in course.exams():
-                _check_wishes(folder, wishes)
+                _check_options(folder, options)
             else:
-                _begin(course, folder, wishes)
-            due = [
-                student for student in people if not all(map(Path.exists, _files(folder, student)))
+                _create(course, folder, options)
+            missing = [
+                student for student in names if not all(map(Path.exists, _files(folder, student)))
             ]
-            if due:
-                _add(course, folder, {student: people[student] for student in due})
-            _bind(folder, list(people))
+            if missing:
+                _add_papers(course, folder, {student: names[student] for student in missing})
+            _combine(folder, list(names))
         except OSError as error:
             raise UserError(
                 f"Cannot write to {folder.path}: {error.strerror}. The papers made so far are "
-                "whole. Mend that, and run the command again."
+                "complete. Fix that, and run the command again."
             ) from None
         Exam(course, name).register()
-    return CreatedExam(folder, list(people), due)
+    return CreatedExam(folder, list(names), missing)
 
 
 def _roster(course: Course) -> dict[str, str]:
-    """Each student's full name."""
+    """Map each student id on the roster to the student's full name."""
     with course.gradebook() as gradebook:
         query = gradebook.db.query(Student.id, Student.first_name, Student.last_name)
-        people = {student: " ".join(filter(None, name)) for student, *name in sorted(query)}
+        names = {student: " ".join(filter(None, name)) for student, *name in sorted(query)}
         for alias in roster_ids(course, gradebook):
-            people.pop(alias, None)
-    if not people:
+            names.pop(alias, None)
+    if not names:
         raise UserError(
             "The roster is empty, so there is nobody to make a paper for. "
             "Import your class with `hostwait roster FILE`, and run this again."
         )
-    for student in people:
+    for student in names:
         if re.search(r"[/\\\0]", student) or not student.strip(". "):
             raise UserError(
                 f"The student id {student!r} cannot name a folder. Remove or rename it."
             )
-    return people
+    return names
 
 
-def _chosen(wishes: ExamOptions) -> tuple[list[int], list[str]]:
-    numbers = sorted(wishes.lessons or range(1, LAST_LESSON + 1))
-    possible = [kind for kind in kinds.covering(numbers) if kind.is_repair or not wishes.take_home]
+def _choose_questions(options: ExamOptions) -> tuple[list[int], list[str]]:
+    numbers = sorted(options.lessons or range(1, LAST_LESSON + 1))
+    possible = [kind for kind in kinds.covering(numbers) if kind.is_repair or not options.take_home]
     if not possible:
         raise UserError(
-            f"No {'repair' if wishes.take_home else 'kind of question'} belongs to these lessons. "
+            f"No {'repair' if options.take_home else 'kind of question'} belongs to these lessons. "
             "Widen --lessons. Repairs need one of the lessons 8 to 12, or 20."
         )
-    count = wishes.questions or (len(possible) if wishes.take_home else QUESTIONS)
+    count = options.questions or (len(possible) if options.take_home else QUESTIONS)
     return numbers, [kind.name for kind in kinds.choose(possible, count)]
 
 
-def _begin(course: Course, folder: exam_folder.ExamFolder, wishes: ExamOptions) -> None:
+def _create(course: Course, folder: exam_folder.ExamFolder, options: ExamOptions) -> None:
     name = folder.name
     if not re.fullmatch(r"\w[\w-]*", name) or name.isdecimal():
         raise UserError(
@@ -114,30 +114,30 @@ def _begin(course: Course, folder: exam_folder.ExamFolder, wishes: ExamOptions) 
     with course.gradebook() as gradebook:
         taken = [assignment.name for assignment in gradebook.assignments]
     taken += [path.name for path in course.source.glob("*")] + course.exams()
-    held = any(folder.path.glob("*/*"))
-    if held or name.casefold() in map(str.casefold, taken):
+    has_papers = any(folder.path.glob("*/*"))
+    if has_papers or name.casefold() in map(str.casefold, taken):
         what = (
             f"{folder.path} has papers but no {exam_folder.MANIFEST}"
-            if held
+            if has_papers
             else "the course has it"
         )
         raise UserError(f"The name {name} is taken: {what}. Choose another.")
-    numbers, chosen = _chosen(wishes)
+    numbers, chosen = _choose_questions(options)
     folder.path.mkdir(parents=True, exist_ok=True)
     _write(folder.path.parent / ".gitignore", "# Secrets, keys and papers stay out of git.\n*\n")
     secret = secrets.token_hex(32)
     (folder.path / "secret").touch(0o600)
     (folder.path / "secret").write_text(secret + "\n", encoding="utf-8")
-    fingerprint = _generators(chosen, numbers)
-    folder.save(exam_folder.Manifest(numbers, chosen, _derived(secret, "fingerprint"), fingerprint))
+    fingerprint = _generator_hash(chosen, numbers)
+    folder.save(exam_folder.Manifest(numbers, chosen, _derive(secret, "fingerprint"), fingerprint))
 
 
-def _check_wishes(folder: exam_folder.ExamFolder, wishes: ExamOptions) -> None:
+def _check_options(folder: exam_folder.ExamFolder, options: ExamOptions) -> None:
     made = folder.manifest
     if (
-        (wishes.lessons and sorted(wishes.lessons) != made.lessons)
-        or (wishes.questions and wishes.questions != len(made.kinds))
-        or (wishes.take_home and not all(kind.startswith("repair_") for kind in made.kinds))
+        (options.lessons and sorted(options.lessons) != made.lessons)
+        or (options.questions and options.questions != len(made.kinds))
+        or (options.take_home and not all(kind.startswith("repair_") for kind in made.kinds))
     ):
         raise UserError(
             f"The name {folder.name} is taken by an exam of {len(made.kinds)} questions on the "
@@ -146,12 +146,12 @@ def _check_wishes(folder: exam_folder.ExamFolder, wishes: ExamOptions) -> None:
         )
 
 
-def _derived(secret: str, *purpose: str) -> str:
+def _derive(secret: str, *purpose: str) -> str:
     return hmac.new(secret.encode(), json.dumps(purpose).encode(), "sha256").hexdigest()
 
 
-def _generators(chosen: Sequence[str], numbers: Collection[int]) -> str:
-    """A fingerprint of what the generators do, which a change to their comments leaves alone."""
+def _generator_hash(chosen: Sequence[str], numbers: Collection[int]) -> str:
+    """Hash sample output of the question generators. Editing their comments does not change it."""
     if not set(chosen) <= kinds.KINDS.keys():
         return ""
     total = hashlib.sha256()
@@ -161,10 +161,10 @@ def _generators(chosen: Sequence[str], numbers: Collection[int]) -> str:
     return total.hexdigest()
 
 
-def _secret(folder: exam_folder.ExamFolder) -> str:
+def _read_secret(folder: exam_folder.ExamFolder) -> str:
     path = folder.path / "secret"
     secret = path.read_text("utf-8-sig", errors="replace").strip() if path.is_file() else ""
-    if not secret or _derived(secret, "fingerprint") != folder.manifest.secret:
+    if not secret or _derive(secret, "fingerprint") != folder.manifest.secret:
         raise UserError(
             f"{path} is {'not the secret of this exam' if secret else 'lost'}, and no paper can be "
             "added without it. Put it back from a backup, or make an exam of another name for the "
@@ -173,32 +173,32 @@ def _secret(folder: exam_folder.ExamFolder) -> str:
     return secret
 
 
-def _add(course: Course, folder: exam_folder.ExamFolder, people: dict[str, str]) -> None:
-    secret, made = _secret(folder), folder.manifest
-    if _generators(made.kinds, made.lessons) != made.generators:
+def _add_papers(course: Course, folder: exam_folder.ExamFolder, names: dict[str, str]) -> None:
+    secret, made = _read_secret(folder), folder.manifest
+    if _generator_hash(made.kinds, made.lessons) != made.generators:
         raise UserError(
             f"{folder.name} was made by another version of hostwait's generators, so new papers "
-            f"would not be like the others. Without one: {', '.join(people)}. Install that version "
-            "to add them, or make an exam of another name for them. Papers that were handed out "
-            "are still graded by their keys."
+            f"would not be like the others. No paper yet: {', '.join(names)}. Install that "
+            "version to add them, or make an exam of another name for them. Papers that were "
+            "handed out are still graded by their keys."
         )
-    for student in people:
-        digits = _derived(secret, "code", student).upper()
+    for student in names:
+        digits = _derive(secret, "code", student).upper()
         made.codes[student] = "-".join(digits[at : at + 4] for at in (0, 4, 8))
     folder.save(made)
-    jobs = [(course.root, folder.name, secret, *person) for person in people.items()]
-    if len(jobs) <= _FEW or cores() == 1:
+    jobs = [(course.root, folder.name, secret, *person) for person in names.items()]
+    if len(jobs) <= _PAPERS_PER_WORKER or cores() == 1:
         for job in jobs:
             _write_paper(course, *job[1:])
         return
-    workers = min(cores(), len(jobs) // _FEW + 1)
+    workers = min(cores(), len(jobs) // _PAPERS_PER_WORKER + 1)
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, initializer=_end_with_parent) as pool:
+    with ProcessPoolExecutor(workers, context, initializer=_exit_with_parent) as pool:
         list(pool.map(_in_worker, jobs, chunksize=4))
 
 
-def _end_with_parent() -> None:
-    """A worker of a pool would otherwise wait for ever after its parent was killed."""
+def _exit_with_parent() -> None:
+    """Exit this pool worker when its parent is killed. Otherwise it would wait forever."""
 
     def watch() -> None:
         parent = multiprocessing.parent_process()
@@ -228,11 +228,11 @@ def _files(folder: exam_folder.ExamFolder, student: str) -> list[Path]:
 
 def _write_paper(course: Course, name: str, secret: str, student: str, full_name: str) -> None:
     folder = exam_folder.ExamFolder(course.root, name)
-    made, seed = folder.manifest, _derived(secret, "paper", student)
+    made, seed = folder.manifest, _derive(secret, "paper", student)
     code = made.codes[student]
     items = paper.draw([kinds.KINDS[kind] for kind in made.kinds], seed, max(made.lessons))
     key, handed_out, solved_page, page = _files(folder, student)
-    hidden_seed = int(_derived(secret, "inputs", student)[:7], 16)
+    hidden_seed = int(_derive(secret, "inputs", student)[:7], 16)
     _write(key, json.dumps(cells.key(name, student, code, items, hidden_seed), indent=1) + "\n")
     notebook = as_handed_out(course.directory, course.config, key)
     _write(handed_out, json.dumps(notebook, indent=1, sort_keys=True) + "\n")
@@ -241,15 +241,15 @@ def _write_paper(course: Course, name: str, secret: str, student: str, full_name
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all, and only if there is no such file."""
+    """Write a file atomically, unless it already exists."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _bind(folder: exam_folder.ExamFolder, students: Sequence[str]) -> None:
-    """One page of all papers and one of all keys, so that a class is one job for the printer."""
+def _combine(folder: exam_folder.ExamFolder, students: Sequence[str]) -> None:
+    """Combine all papers into one HTML file and all keys into another, to print each as one job."""
     for name, notebook in (("papers", folder.paper), ("keys", folder.key)):
         pages = [notebook(student).with_suffix(".html") for student in students]
         with replacing(folder.path / f"{name}.html") as draft:

@@ -1,4 +1,4 @@
-"""A paper or its key as a page for the printer."""
+"""Renders an exam paper, or its answer key, as a printable HTML page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def _template() -> Template:
 
 
 def combine_pages(pages: Sequence[Path]) -> str:
-    """Several pages as one. Each starts on a new sheet, also when printed on both sides."""
+    """Join HTML pages into one. Each starts on a new sheet, even in double-sided printing."""
     texts = [path.read_text(encoding="utf-8") for path in pages]
     bodies = [text.partition("<body>")[2].rpartition("</body>")[0] for text in texts]
     script = Path(__file__).with_name("even_pages.js").read_text(encoding="utf-8")

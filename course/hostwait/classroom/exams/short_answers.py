@@ -1,7 +1,7 @@
-"""Reads an exam's short answers as people write them: `"35 ms"` is 35, and `"lines 3 and 5."` 3, 5.
+"""Normalizes an exam's short answers: `"35 ms"` becomes 35, and `"lines 3 and 5."` becomes 3 5.
 
-A key's own test compares bare words and numbers. This removes the words around them before the
-test runs, so it also serves the keys of exams that were made earlier.
+The test in an answer key compares bare words and numbers. This module removes units and filler
+words before that test runs, so it also works with the keys of existing exams.
 """
 
 import ast
@@ -13,7 +13,7 @@ from hostwait.notebooks.reading import text_of
 from hostwait.notebooks.rebuilt import RebuiltNotebook
 from hostwait.runner.outcome import Outcome
 
-# None of these changes what an answer says. "not", "or" and "to" do, so they are not here.
+# Words that do not change an answer's meaning. "not", "or" and "to" do, so they are not listed.
 _FILLERS = {
     *("a", "an", "and", "are", "both", "exactly", "in", "is", "it", "its", "of", "on", "only"),
     *("the", "with", "answer", "result", "value", "line", "lines", "device", "dtype", "type"),
@@ -25,19 +25,19 @@ _UNITS = {
     "launch_count": {"launch", "launches", "kernel", "kernels", "copy", "copies"},
     "wrong_gradients": {"grad", "grads", "gradient", "gradients"},
 }
-WRONG = "is not the right answer"  # What the key's test says of an answer in the right form.
+WRONG = "is not the right answer"  # The test's message for a well-formed but wrong answer.
 
 
 def exercises(lesson: Lesson) -> list[Exercise]:
-    """The questions of a key that take a short answer."""
+    """Return the questions in an answer key that take a short answer."""
     return [each for each in lesson.exercises if each.tests[0].id == f"{each.name}_value"]
 
 
 def normalise(lesson: Lesson, rebuilt: RebuiltNotebook) -> None:
-    """Rewrite each short answer that has a unit or other words, and list that as a repair."""
+    """Remove units and filler words from the short answers, and record each change as a repair."""
     answers = {exercise.answer: exercise.name for exercise in exercises(lesson)}
     for piece in rebuilt.pieces:
-        if piece.cell in answers and (written := _written(piece.source, answers[piece.cell])):
+        if piece.cell in answers and (written := _answer_text(piece.source, answers[piece.cell])):
             name, (text, is_python) = answers[piece.cell], written
             words = _words(text, name)
             if words and (not is_python or words != _split(text)):
@@ -48,7 +48,7 @@ def normalise(lesson: Lesson, rebuilt: RebuiltNotebook) -> None:
 
 
 def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
-    """The short answers that failed for their form, and so may still be right."""
+    """Return the questions whose answers failed because of their format, and may still be right."""
     cells = outcome.notebook["cells"] if outcome.notebook else []
     written = {cell["id"]: normalized_source(text_of(cell["source"])) for cell in cells}
     failed = {
@@ -65,8 +65,8 @@ def unclear(lesson: Lesson, outcome: Outcome) -> list[str]:
     ]
 
 
-def _written(source: str, name: str) -> tuple[str, bool] | None:
-    """The text of the answer, and whether it is a Python literal. None if it is computed."""
+def _answer_text(source: str, name: str) -> tuple[str, bool] | None:
+    """Return the answer's text and whether it is a Python literal, or None if code computes it."""
     lines = [line for line in source.split("\n") if line.strip() and line.strip()[0] != "#"]
     lines = [line for line in lines if line.strip() != "raise NotImplementedError()"]
     assigned = re.fullmatch(rf"\s*{name}\s*=(.*)", "\n".join(lines), re.S)
@@ -75,7 +75,7 @@ def _written(source: str, name: str) -> tuple[str, bool] | None:
     try:
         value = ast.literal_eval(assigned[1].strip())
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        # Words without quotation marks, such as `35 ms` or `3 and 5`. Other code is left to run.
+        # Words without quotation marks, such as `35 ms` or `3 and 5`. Real code runs unchanged.
         text = assigned[1].partition("#")[0].strip()
         is_code = statements(source) is not None and not re.fullmatch(r"([\d\s,]|and)+", text)
         return None if is_code or len(lines) > 1 else (text, False)

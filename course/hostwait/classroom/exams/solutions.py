@@ -1,4 +1,4 @@
-"""Reads an exam's questions, answers and reasons back from a student's key, for their feedback."""
+"""Reads the questions, answers and explanations from a student's answer key, for the feedback."""
 
 import html
 import re
@@ -10,7 +10,7 @@ from markupsafe import Markup
 from hostwait.classroom.feedback import comments
 from hostwait.notebooks.lesson import Lesson
 
-# A short answer's part of the key's page, as exams/paper.html.j2 writes it.
+# Matches one short-answer question in the key's HTML page, as paper.html.j2 writes it.
 _SOLVED = re.compile(
     r"<h2>(\d+)\. (?:(?!</section>).)*?Answer</span> <code>(.*?)</code></div>(.*?)</section>", re.S
 )
@@ -18,7 +18,7 @@ _SOLVED = re.compile(
 
 @dataclass(frozen=True)
 class SolvedQuestion:
-    """`solution` and `reason` are empty for a repair, and for an answer that was edited."""
+    """`solution` and `reason` are empty for a repair question, or if the key was edited."""
 
     prompt: Markup
     solution: str = ""
@@ -26,7 +26,7 @@ class SolvedQuestion:
 
 
 def read_questions(key: Path) -> dict[str, SolvedQuestion]:
-    """By the name of each exercise. The reasons are stored only in the page beside the key."""
+    """Map exercise names to questions. Explanations are stored only in the key's HTML page."""
     lesson, page = Lesson.read(key), key.with_suffix(".html")
     text = page.read_text("utf-8", "replace") if page.is_file() else ""
     solved = {number: (html.unescape(answer), why) for number, answer, why in _SOLVED.findall(text)}

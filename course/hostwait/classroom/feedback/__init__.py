@@ -1,1 +1,1 @@
-"""The feedback page that a student gets back."""
+"""Builds the HTML feedback page that a student gets after grading. Start with page.py."""

@@ -1,4 +1,4 @@
-"""A marker's comment as HTML that needs no script: Markdown, with its formulas as MathML."""
+"""Converts an instructor's Markdown comment to HTML. Formulas become MathML, so no script runs."""
 
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 
 def to_html(comment: str) -> Markup:
-    """Whatever looks like a tag is text, since markers write `List<Tensor>` far more than HTML."""
+    """Render a comment. Tags are escaped, since `List<Tensor>` is more common than HTML."""
     return Markup(_markdown()(comment))
 
 
@@ -29,6 +29,6 @@ def _formula(latex: str, display: str) -> str:
     try:
         mathml = convert(latex, display=display)
         ElementTree.fromstring(mathml)
-    except Exception:  # The converter has a dozen errors, with no common base.
+    except Exception:  # The converter's many exception types have no common base class.
         return Markup("<code>${}$</code>").format(latex)
     return mathml

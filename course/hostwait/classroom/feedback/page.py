@@ -1,4 +1,4 @@
-"""The page that a learner gets back: scores, diagnoses and timelines, and no test's source."""
+"""Renders a student's feedback page. It shows scores, diagnoses and timelines, but no test code."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ from hostwait.notebooks.pictures import reference
 from hostwait.notebooks.reading import text_of
 from hostwait.render import templates
 
-_MOST_HIGHLIGHTED = 20_000  # Characters. The lexer is slow on some text that is not Python.
+_MAX_HIGHLIGHTED = 20_000  # Characters. The lexer is slow on some text that is not Python.
 _PICTURE = Markup(
     '<img class="pasted" alt="A picture that you pasted into this answer" src="data:{};base64,{}">'
 )
@@ -35,11 +35,11 @@ _PICTURE = Markup(
 class _Section:
     title: str
     cells: list[Cell]
-    is_own: bool = False
+    is_own: bool = False  # True for the cells that the student added.
 
 
 def stamp(row: GradeRow) -> str:
-    """A page's first line. It tells whether the page still shows the present row."""
+    """Return the page's first line. It has a hash of `row`, which shows if the page is stale."""
     state = json.dumps([asdict(row), checker_digest()], sort_keys=True, default=str)
     return f"<!DOCTYPE html><!-- {hashlib.sha256(state.encode()).hexdigest()[:32]} -->\n"
 
@@ -49,11 +49,11 @@ def render(
     notebook: dict[str, Any] | None,
     questions: Mapping[str, SolvedQuestion] | None = None,
 ) -> str:
-    """`notebook` is the autograded one, or None if the submission could not be read."""
+    """Render the page. `notebook` is the autograded one, or None for an unreadable submission."""
     lesson, record = Lesson(row.lesson, notebook or {"cells": []}), row.record
 
     def shown(cell: Cell) -> list[tuple[str, str]]:
-        # With no record nbgrader ran the cell itself, and its traceback quotes the hidden tests.
+        # Without a record, plain nbgrader ran the cell, and its traceback quotes the hidden tests.
         leaks = record is None and cell.visible_lines is not None
         return [] if leaks else list(map(_output, cell.node.get("outputs", [])))
 
@@ -66,13 +66,13 @@ def render(
         questions=questions or {},
         is_held=row.status is Status.REVIEW,
         shown=shown,
-        written=_written,
+        written=_written_answer,
         Role=Role,
     )
 
 
 def _sections(lesson: Lesson, row: GradeRow) -> list[_Section]:
-    sections, own = [], []
+    sections, added = [], []
     for cell in lesson.cells:
         if exercise := lesson.exercise_of.get(cell):
             if cell is (exercise.answer or exercise.tests[0]):
@@ -81,8 +81,8 @@ def _sections(lesson: Lesson, row: GradeRow) -> list[_Section]:
         elif cell.id in row.scores or row.comments.get(cell.id, "No response.") != "No response.":
             sections.append(_Section(cell.id, [cell]))
         elif cell.id.startswith("added-") and cell.is_code:
-            own.append(cell)
-    return [*sections, _Section("Cells that you added", own, is_own=True)] if own else sections
+            added.append(cell)
+    return [*sections, _Section("Cells that you added", added, is_own=True)] if added else sections
 
 
 def _output(output: dict[str, Any]) -> tuple[str, str]:
@@ -94,20 +94,20 @@ def _output(output: dict[str, Any]) -> tuple[str, str]:
     return "text", plain(text_of(output.get("text") or data.get("text/plain"))).rstrip()
 
 
-def _written(cell: Cell) -> Markup:
-    """The text, with each pasted picture in its place. As an image it runs no script."""
+def _written_answer(cell: Cell) -> Markup:
+    """Render a written answer. Pasted pictures become <img> tags, which cannot run scripts."""
     text = escape(cell.source)
     for name, bundle in cell.node.get("attachments", {}).items():
         for kind in (kind for kind in bundle if kind.startswith("image/")):
             picture = _PICTURE.format(kind, text_of(bundle[kind]))
-            # Only once, or a short text could make a page of any size.
+            # Embed each picture only once. Otherwise a short answer could produce a huge page.
             before, *after = text.split(escape(reference(name)))
             text = before + picture + Markup("(the same picture again)").join(after)
     return text
 
 
 def _code(source: str) -> str:
-    if len(source) > _MOST_HIGHLIGHTED:
+    if len(source) > _MAX_HIGHLIGHTED:
         return Markup("<pre>{}</pre>").format(source)
     lexer = PythonLexer(stripnl=False)
     return Markup(highlight(source.rstrip(), lexer, HtmlFormatter(linenos="inline")))
@@ -123,7 +123,7 @@ def _template() -> Template:
 
 
 class FeedbackExporter(Exporter):
-    """Gives the same page to the notebooks of an assignment that is no lesson."""
+    """Renders the same feedback page for nbgrader assignments that are not hostwait lessons."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -1,1 +1,1 @@
-"""Grades submissions, stores the results, and works out each student's score."""
+"""Grades submissions (start with autograde.py) and computes each student's score (results.py)."""

@@ -1,4 +1,4 @@
-"""Grades a course: every submission that is new, has changed, or faces changed tests."""
+"""Grades every submission in a course that is new, has changed, or whose tests have changed."""
 
 import errno
 import os
@@ -31,23 +31,23 @@ from hostwait.runner.outcome import Outcome, Status
 _BATCH_SIZE = 25
 _BATCH_SECONDS = 3
 
-Progress = Callable[[int, int], None]  # Told how many submissions are done, and of how many.
+Progress = Callable[[int, int], None]  # Called with the number of finished and of all submissions.
 
 
 @dataclass
 class GradingReport:
-    """What one run did to one lesson."""
+    """The result of one grading run for one lesson."""
 
     lesson: str
     rows: list[GradeRow] = field(default_factory=list)
     graded: list[str] = field(default_factory=list)  # The students whose work was run this time.
-    earlier: dict[str, float] = field(default_factory=dict)  # Scores that the run has changed.
+    old_scores: dict[str, float] = field(default_factory=dict)  # Only those that the run changed.
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class GradingOptions:
-    """None leaves a choice to the course: its cores, its students, its settings, its last run."""
+    """None means the default: all cores, all students, the last `reveal`, the course's setting."""
 
     jobs: int | None = None
     force: bool = False
@@ -63,9 +63,9 @@ def grade(
     options: GradingOptions,
     progress: Progress = lambda done, total: None,
 ) -> list[GradingReport]:
-    """Bring autograded/, feedback/ and the gradebook up to date for the lessons that have work."""
+    """Update autograded/, feedback/ and the gradebook for each lesson that has submissions."""
     with course.lock(), explain_errors(course), ExitStack() as stack:
-        folders = stack.enter_context(ExitStack())  # Removed once no thread writes to them.
+        folders = stack.enter_context(ExitStack())  # Removed after the threads have stopped.
         jobs = options.jobs or cores()
         pool = stack.enter_context(ThreadPoolExecutor(jobs))
         gradings = [
@@ -73,31 +73,31 @@ def grade(
             for name in lessons
             if course.has_work(name)
         ]
-        busy = [grading.assignment for grading in gradings if grading.due]
-        done, total = 0, sum(len(grading.due) for grading in gradings)
-        if busy:
-            # Entered after the pool and so closed before it, which stops the running notebooks.
-            references = [assignment.common for assignment in busy]
-            runner = busy[0].settings.runner(course.directory, references, options.sandbox)
+        active = [grading.assignment for grading in gradings if grading.pending]
+        done, total = 0, sum(len(grading.pending) for grading in gradings)
+        if active:
+            # The runner is entered after the pool, so it closes first and stops running notebooks.
+            references = [assignment.common for assignment in active]
+            runner = active[0].settings.runner(course.directory, references, options.sandbox)
             stack.enter_context(runner)
             progress(done, total)
         for grading in gradings:
-            if grading.due:
-                folders.enter_context(grading.filing)
-            for _ in grading.run(runner, pool, jobs) if grading.due else ():
+            if grading.pending:
+                folders.enter_context(grading.writer)
+            for _ in grading.run(runner, pool, jobs) if grading.pending else ():
                 progress(done := done + 1, total)
             grading.finish()
         return [grading.report for grading in gradings]
 
 
 def misplaced_notebooks(course: Course) -> list[Path]:
-    """Notebooks in submitted/ that lie in no lesson's folder, and so would pass for missing."""
+    """Find notebooks in submitted/ that are outside every lesson's folder, and so look missing."""
     students, names = course.submitters(), [*course.lessons(), *course.lost_exams()]
     expected = {course.submitted(student, name) for student in students for name in names}
     found = []
-    for parent, folders, held in os.walk(course.root / course.directory.submitted_directory):
+    for parent, folders, filenames in os.walk(course.root / course.directory.submitted_directory):
         folders[:] = [f for f in folders if files.is_work(f) and Path(parent, f) not in expected]
-        found += [Path(parent, name) for name in held if files.is_work(name)]
+        found += [Path(parent, name) for name in filenames if files.is_work(name)]
     return sorted(filter(files.is_notebook, found))
 
 
@@ -110,7 +110,7 @@ def explain_errors(course: Course) -> Iterator[None]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise UserError(full) from None
-        raise UserError(f"Grading stopped: {error}. {safe} Mend that and run it again.") from None
+        raise UserError(f"Grading stopped: {error}. {safe} Fix that and run it again.") from None
     except DatabaseError as error:
         if "full" in str(error.orig):
             raise UserError(full) from None
@@ -121,28 +121,28 @@ def explain_errors(course: Course) -> Iterator[None]:
 
 
 class _Grading:
-    """The work on one lesson."""
+    """Grades the submissions to one lesson."""
 
     def __init__(self, assignment: Assignment, options: GradingOptions) -> None:
         self.assignment, self.options = assignment, options
         self.course, self.name = assignment.course, assignment.name
         self.report = GradingReport(self.name)
-        self.before = self._stored_scores()
+        self.stored = self._stored_scores()
         assignment.register()
-        self.filing = ResultWriter(assignment)
-        left_out = self._left_out()
+        self.writer = ResultWriter(assignment)
+        excluded = self._excluded()
         rows = results.rows_of(assignment, options.only)
         self.accepted = {row.student for row in rows if row.accepted}
-        self.due = [
+        self.pending = [
             row.student
             for row in rows
-            if row.status is not Status.MISSING and row.student not in left_out
-            if not assignment.obstacle(row.student)
+            if row.status is not Status.MISSING and row.student not in excluded
+            if not assignment.blocking_error(row.student)
             if options.force or row.record is None or row.record.checker != checker_digest()
         ]
 
     def _stored_scores(self) -> dict[str, float]:
-        """As they were last saved, whether or not they are still current."""
+        """Return the scores as they were last saved in the gradebook, even if they are stale."""
         with self.course.gradebook() as gradebook:
             return {
                 student: round(sum(m.score for m in marks.cells.values()) - marks.stored_penalty, 6)
@@ -150,44 +150,44 @@ class _Grading:
                 if any(mark.auto is not None for mark in marks.cells.values())
             }
 
-    def _left_out(self) -> set[str]:
-        """The students whom nbgrader's settings keep from being graded."""
+    def _excluded(self) -> set[str]:
+        """Return the students to skip, because of nbgrader's settings or an invalid folder name."""
         course, students = self.course, self.course.submitters()
-        left_out = set(course.directory.student_id_exclude.split(","))
+        excluded = set(course.directory.student_id_exclude.split(","))
         for student in students:
             if student != printable(student):
                 self.report.warnings.append(f"Rename {student!a}: its name is not valid UTF-8.")
-                left_out.add(student)
+                excluded.add(student)
         create = self.options.create_students
         if create is None:
             create = Autograde(coursedir=course.directory, config=course.config).create_student
         if not create:
             with course.gradebook() as gradebook:
                 enrolled = {student for (student,) in gradebook.db.query(Student.id)}
-            if strangers := students - enrolled - self.assignment.roster_ids.keys():
-                listed = ", ".join(sorted(strangers))
+            if unknown := students - enrolled - self.assignment.roster_ids.keys():
+                listed = ", ".join(sorted(unknown))
                 self.report.warnings.append(f"Not in the gradebook, so not graded: {listed}.")
-                left_out |= strangers
-        return left_out
+                excluded |= unknown
+        return excluded
 
     def run(self, runner: Runner, pool: ThreadPoolExecutor, jobs: int) -> Iterator[None]:
-        """Grade what is due, and yield once for each submission."""
+        """Grade the pending submissions, and yield once after each."""
         model = pool.submit(runner.run, self.assignment.common, self.assignment.source)
         batch: list[tuple[GradedSubmission, Path]] = []
         saved = time.monotonic()
-        futures = (pool.submit(self._grade, runner, student) for student in self.due)
+        futures = (pool.submit(self._grade, runner, student) for student in self.pending)
         with self.course.gradebook() as gradebook:
-            ledger = GradebookWriter(gradebook, self.name)
+            db_writer = GradebookWriter(gradebook, self.name)
             for future in _as_completed(futures, window=2 * jobs):
                 batch.append(future.result())
                 if len(batch) >= _BATCH_SIZE or time.monotonic() - saved > _BATCH_SECONDS:
-                    self._save(ledger, batch)
+                    self._save(db_writer, batch)
                     batch, saved = [], time.monotonic()
                 yield
-            self._save(ledger, batch)
-        self.report.graded = self.due
+            self._save(db_writer, batch)
+        self.report.graded = self.pending
         self.report.warnings += [
-            f"The model answer fails {test.grade_id}, so the test may be at fault: "
+            f"The model answer fails {test.grade_id}, so the test may be wrong: "
             + test.diagnosis.partition("\n")[0]
             for test in model.result().tests
             if not test.passed
@@ -197,19 +197,19 @@ class _Grading:
         folder = self.course.submitted(student, self.name)
         digests = work_digest(folder), self.assignment.digest(student)
         old = GradingRecord.read(self.course.autograded(student, self.name))
-        same_work = old is not None and old.is_of(folder)
+        same_work = old is not None and old.matches(folder)
         try:
             outcome = self.assignment.run(runner, student)
         except (UserError, OSError):
             raise
-        except Exception as error:  # One notebook, however strange, must not stop the class.
+        except Exception as error:  # One bad notebook must not stop the grading of the others.
             message = f"hostwait failed on this notebook: {error!r}."
             outcome = Outcome(Status.UNREADABLE, message, transient=True)
         record = GradingRecord.of(outcome, *digests)
         if old and same_work:
             if old.version == 1 and student in self.accepted:
-                old = replace(old, accepted=record.message)  # Its words may have changed since.
-            record = record.following(old)
+                old = replace(old, accepted=record.message)  # The wording may have changed.
+            record = record.with_decisions_of(old)
         was_under_review = bool(old and old.status is Status.REVIEW)
         earlier_points = {test.grade_id: test.points for test in old.tests} if old else {}
         entry = GradedSubmission(student, outcome, not same_work, was_under_review, earlier_points)
@@ -218,26 +218,26 @@ class _Grading:
             accept = command("hostwait", "accept", self.name, student)
             note = f"This score is held for review. Change any marks, and then run `{accept}`."
             notebook = document.with_note(notebook, note)
-        return entry, self.filing.prepare(student, record, notebook)
+        return entry, self.writer.prepare(student, record, notebook)
 
-    def _save(self, ledger: GradebookWriter, batch: list[tuple[GradedSubmission, Path]]) -> None:
-        # In this order: a record counts only if the gradebook agrees with it.
-        ledger.save([entry for entry, _ in batch])
+    def _save(self, db_writer: GradebookWriter, batch: list[tuple[GradedSubmission, Path]]) -> None:
+        # Save the gradebook first, because a record is valid only if the gradebook agrees with it.
+        db_writer.save([entry for entry, _ in batch])
         for entry, prepared in batch:
-            self.filing.publish(entry.student, prepared)
+            self.writer.publish(entry.student, prepared)
 
     def finish(self) -> None:
-        """Bring lateness and feedback up to date, also for work that was not run again."""
-        self.report.rows = self.filing.refresh(self.options.only, self.options.reveal)
+        """Update lateness and feedback, including for submissions that were not run again."""
+        self.report.rows = self.writer.refresh(self.options.only, self.options.reveal)
         for row in self.report.rows:
-            if self.before.get(row.student, row.score) != row.score:
-                self.report.earlier[row.student] = self.before[row.student]
+            if self.stored.get(row.student, row.score) != row.score:
+                self.report.old_scores[row.student] = self.stored[row.student]
 
 
 def _as_completed(
     futures: Iterable[Future[tuple[GradedSubmission, Path]]], window: int
 ) -> Iterator[Future[tuple[GradedSubmission, Path]]]:
-    """Like concurrent.futures' own, but it holds only a few at once, so memory stays flat."""
+    """Like `concurrent.futures.as_completed`, but keeps only `window` futures, to limit memory."""
     running = set()
     for future in futures:
         running.add(future)

@@ -1,4 +1,4 @@
-"""Gives students more time for a lesson. It is stored as nbgrader's own extension."""
+"""Extends a lesson's due date for some students, in the extension field of nbgrader's gradebook."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -15,10 +15,7 @@ from hostwait.errors import UserError
 
 
 def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta) -> list[GradeRow]:
-    """Set the extension of all these students, or of none. A `time` of zero takes it back.
-
-    extend(course, "08_total_loss", ["ash1"], timedelta(days=2))
-    """
+    """Set each student's extension. Zero removes it. If any id is unknown, nothing is changed."""
     with course.lock(), explain_errors(course):
         assignment = Assignment.open(course, lesson)
         found = results.by_any_id(results.rows_of(assignment))
@@ -34,7 +31,7 @@ def extend(course: Course, lesson: str, students: Sequence[str], time: timedelta
                 gradebook.update_or_create_student(student)
                 keys = {"assignment_id": stored.id, "student_id": student}
                 entry = gradebook.db.query(SubmittedAssignment).filter_by(**keys).one_or_none()
-                # With no notebook under it, Formgrader does not list it as work to mark.
+                # A new entry has no notebook, so Formgrader does not list it as work to mark.
                 gradebook.db.add(entry := entry or SubmittedAssignment(**keys))
                 entry.extension = time or None
             gradebook.db.commit()

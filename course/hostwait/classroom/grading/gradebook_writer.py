@@ -1,4 +1,4 @@
-"""Writes one lesson's scores into nbgrader's gradebook, many submissions to a transaction."""
+"""Writes one lesson's scores to nbgrader's gradebook, with many submissions per transaction."""
 
 from dataclasses import dataclass, field
 
@@ -17,22 +17,22 @@ class GradedSubmission:
     outcome: Outcome
     is_new_work: bool = True  # False if the same files were graded before.
     was_under_review: bool = False
-    earlier_points: dict[str, float] = field(default_factory=dict)  # Each test's, at the last run.
+    earlier_points: dict[str, float] = field(default_factory=dict)  # Last run's maximum per test.
 
 
 class GradebookWriter:
-    """Follows nbgrader's SaveAutoGrades, which commits for every cell."""
+    """Does the job of nbgrader's SaveAutoGrades, but without a commit for every cell."""
 
     def __init__(self, gradebook: Gradebook, lesson: str) -> None:
         self.db = gradebook.db
         self.notebook = gradebook.find_notebook(lesson, lesson)
 
     def save(self, entries: list[GradedSubmission]) -> None:
-        """All or nothing. Manual marks, extra credit and comments are never touched."""
+        """Save in one transaction. Manual marks, extra credit and comments are never changed."""
         for entry in entries:
             submission = self._find(entry.student)
             if entry.outcome.notebook is None:
-                self._withdraw(submission)
+                self._clear_scores(submission)
                 continue
             submission = submission or self._add(entry.student)
             if entry.was_under_review and entry.outcome.status is not Status.REVIEW:
@@ -69,7 +69,7 @@ class GradebookWriter:
         self.db.flush()
         return submission
 
-    def _withdraw(self, submission: SubmittedNotebook | None) -> None:
+    def _clear_scores(self, submission: SubmittedNotebook | None) -> None:
         if submission:
             submission.late_submission_penalty = None
             for grade in submission.grades:
@@ -87,30 +87,31 @@ class GradebookWriter:
         present = {cell["metadata"].get("nbgrader", {}).get("grade_id") for cell in cells}
         blank = set()
         for cell in cells:
-            marks = cell["metadata"].get("nbgrader", {})
+            metadata = cell["metadata"].get("nbgrader", {})
             if (
-                marks.get("solution")
-                and utils.compute_checksum(from_dict(cell)) == marks["checksum"]
+                metadata.get("solution")
+                and utils.compute_checksum(from_dict(cell)) == metadata["checksum"]
             ):
-                blank.add(marks["grade_id"])
-                scores[marks["grade_id"]] = 0
+                blank.add(metadata["grade_id"])
+                scores[metadata["grade_id"]] = 0
         notebook = self.notebook
         names = {cell.id: cell.name for cell in notebook.grade_cells + notebook.solution_cells}
         for grade in submission.grades:
-            if grade.cell_id not in names:  # A task, which only a person marks.
+            if grade.cell_id not in names:  # A task cell, which is only marked by hand.
                 continue
             name = names[grade.cell_id]
-            score = scores.get(name) if name in present else 0  # Only in another student's key.
+            # A cell is absent if it exists only in another student's exam key.
+            score = scores.get(name) if name in present else 0
             if grade.manual_score is None:
                 grade.needs_manual_grade = score is None
             elif entry.is_new_work or score != grade.auto_score or name in reweighted:
-                grade.needs_manual_grade = True  # The mark stands, but was given to something else.
+                grade.needs_manual_grade = True  # Keep the mark, but ask for it to be confirmed.
             grade.auto_score = score
         for comment in submission.comments:
             comment.auto_comment = "No response." if names.get(comment.cell_id) in blank else None
 
-    def follow(self, rows: list[GradeRow]) -> None:
-        """Copy what is worked out from the course's state, for Formgrader."""
+    def sync(self, rows: list[GradeRow]) -> None:
+        """Copy timestamps, late penalties and review flags to the gradebook, for Formgrader."""
         query = self.db.query(SubmittedNotebook).filter_by(notebook_id=self.notebook.id)
         stored = {
             submission.assignment.student_id: submission
@@ -120,7 +121,7 @@ class GradebookWriter:
             if (submission := stored.get(row.student)) is None:
                 continue
             if row.status is Status.MISSING:
-                self._withdraw(submission)
+                self._clear_scores(submission)
             elif row.score is not None:
                 submission.assignment.timestamp = row.handed_in
                 submission.late_submission_penalty = row.late_penalty or None

@@ -1,4 +1,4 @@
-"""When work was handed in, and what nbgrader's late policy takes off for it."""
+"""Reads a submission's timestamp, and computes the penalty under nbgrader's late policy."""
 
 import logging
 import re
@@ -18,11 +18,11 @@ _STAMP = re.compile(r"(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?) *(
 
 
 class UncertainTime(ValueError):
-    """It reads as a time, but nbgrader would be guessing its zone, or which number is the day."""
+    """The text looks like a time, but its time zone or its day and month order is ambiguous."""
 
 
 def timestamp_text(folder: Path) -> str:
-    """What a submission's timestamp.txt says, or "" if it has none."""
+    """Return the text of a submission's timestamp.txt, or "" if there is no such file."""
     if not files.is_plain(folder / TIMESTAMP):
         return ""
     with (folder / TIMESTAMP).open(encoding="utf-8-sig") as file:
@@ -30,13 +30,13 @@ def timestamp_text(folder: Path) -> str:
 
 
 def handed_in_at(folder: Path) -> datetime | None:
-    """In UTC. Raises ValueError if the submission has a timestamp that holds no certain time."""
+    """Return the submission time in UTC. Raise ValueError if it is invalid or ambiguous."""
     if not (text := timestamp_text(folder)):
         return None
     try:
         found = _STAMP.fullmatch(text)
         if found and re.fullmatch(r"|Z|[+-]\d\d(:?\d\d)?", found[2]):
-            # Given the text, nbgrader would take +0200 for 200 seconds.
+            # Parse it here, because nbgrader would read +0200 as an offset of 200 seconds.
             return parse_utc(datetime.fromisoformat(found[1] + found[2]))
         if found and (zone := tz.gettz(found[2])):
             return parse_utc(datetime.fromisoformat(found[1]).replace(tzinfo=zone))
@@ -47,7 +47,7 @@ def handed_in_at(folder: Path) -> datetime | None:
 
 
 class LatePolicy:
-    """The course's nbgrader plugin, within the bounds that nbgrader sets on it."""
+    """Calls the course's late policy plugin. Like nbgrader, it limits a penalty to the score."""
 
     def __init__(self, config: Config) -> None:
         step = AssignLatePenalties(config=config, log=logging.Logger("late", logging.CRITICAL))
@@ -63,5 +63,5 @@ class LatePolicy:
         except Exception as error:
             raise UserError(
                 f"The late policy {type(self._plugin).__name__} failed for {student}: {error!r}. "
-                "Mend it, or its setting in nbgrader_config.py."
+                "Fix it, or its setting in nbgrader_config.py."
             ) from error

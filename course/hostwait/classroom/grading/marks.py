@@ -1,4 +1,4 @@
-"""What the gradebook holds on a lesson: each student's marks, comments and due date."""
+"""Reads a lesson's due date, and each student's marks and comments, from nbgrader's gradebook."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -18,17 +18,17 @@ from nbgrader.api import (
 
 @dataclass(frozen=True)
 class CellMark:
-    """One cell's. `score` includes extra credit, and `due` says that a person must look at it."""
+    """The marks of one cell. `score` includes extra credit."""
 
     auto: float | None
     manual: float | None
     score: float
-    due: bool
+    needs_manual_grade: bool
 
 
 @dataclass
 class StudentMarks:
-    """One submission's, by cell. `stored_penalty` is the last one saved, and may be stale."""
+    """One submission's marks and comments by cell. `stored_penalty` may be out of date."""
 
     cells: dict[str, CellMark] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
@@ -41,7 +41,7 @@ def due_date(gradebook: Gradebook, lesson: str) -> datetime | None:
 
 
 def read_marks(gradebook: Gradebook, lesson: str) -> dict[str, StudentMarks]:
-    """In five queries, whatever the size of the class."""
+    """Read the marks of all students with five queries, however large the class is."""
     db, student = gradebook.db, SubmittedAssignment.student_id
     notebook = (
         db.query(Notebook.id)

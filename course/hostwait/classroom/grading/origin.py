@@ -1,4 +1,4 @@
-"""`.hostwait-lms.json`: what the LMS's download said of one submission."""
+"""Reads and writes `.hostwait-lms.json`, which records what the LMS reported about a submission."""
 
 import json
 import re
@@ -8,17 +8,17 @@ from pathlib import Path
 from hostwait.classroom import lms_store
 from hostwait.classroom.grading.lateness import timestamp_text
 
-# Hidden, so that neither nbgrader nor `hostwait grade` takes it for the student's work.
+# A hidden file, so that neither nbgrader nor `hostwait grade` treats it as the student's work.
 ORIGIN = ".hostwait-lms.json"
-_AS_COLLECT_WRITES = re.compile(r"[\d :-]+\.\d{6} UTC")
+_COLLECT_TIMESTAMP = re.compile(r"[\d :-]+\.\d{6} UTC")
 
 
 @dataclass
 class Origin:
-    """`late` is the LMS's own verdict, which knows its time zones and extensions.
+    """Where a submission came from. `late` is decided by the LMS, with its zones and extensions.
 
-    Where the LMS gave no time that agrees with that verdict, `collect` makes one up from the due
-    date. `estimate` is then the text that it wrote into timestamp.txt.
+    If the LMS gave no submission time that agrees with `late`, `hostwait collect` estimates one
+    from the due date. `estimate` is then the text that it wrote to timestamp.txt.
     """
 
     lms: str = ""
@@ -28,13 +28,13 @@ class Origin:
 
     @classmethod
     def read(cls, folder: Path) -> "Origin":
-        """An empty one for work that `collect` did not bring."""
+        """Read the file. Return an empty Origin if `hostwait collect` did not import this work."""
         try:
             fields = json.loads((folder / ORIGIN).read_bytes())
             origin = cls(fields["lms"], list(map(str, fields["files"])), fields["late"])
             if "estimate" in fields:
                 origin.estimate = str(fields["estimate"])
-            elif origin.lms == "canvas" and _AS_COLLECT_WRITES.fullmatch(timestamp_text(folder)):
+            elif origin.lms == "canvas" and _COLLECT_TIMESTAMP.fullmatch(timestamp_text(folder)):
                 origin.estimate = timestamp_text(folder)  # Canvas never gives a time.
         except (OSError, ValueError, KeyError, TypeError):
             return cls()

@@ -1,4 +1,4 @@
-"""hostwait.json: what came of running one submission, and of which files, lesson and checker."""
+"""Reads and writes hostwait.json: one submission's result, with hashes of what produced it."""
 
 import hashlib
 import json
@@ -17,18 +17,18 @@ from hostwait.writing import drafting
 RECORD = "hostwait.json"
 VERSION = 2
 
-# What nbgrader's exchange adds to a submission, and needs again beside its feedback.
+# Receipts are the files that nbgrader's exchange adds to a submission and needs with its feedback.
 TIMESTAMP = "timestamp.txt"
 RECEIPTS = (TIMESTAMP, "submission_secret.txt")
 
 
 @dataclass(frozen=True)
 class GradingRecord:
-    """A record counts while the work and the lesson are those of its digests.
+    """The result of one run. It is valid while the submission and lesson match their digests.
 
-    Another `checker` only makes `grade` run the work again. `accepted` is the message of the
-    review that the instructor accepted, so a new cause needs a new look. With `reveal`, feedback
-    names the inputs of failed hidden tests. Version 1 had none of these three.
+    If only `checker` differs, the record is valid, but `hostwait grade` runs the work again.
+    `accepted` is the review message that the instructor accepted. A new message needs a new review.
+    With `reveal`, feedback shows the inputs of failed hidden tests. Version 1 lacked these three.
     """
 
     status: Status
@@ -52,13 +52,13 @@ class GradingRecord:
     def earned(self) -> dict[str, float]:
         return {test.grade_id: test.earned for test in self.tests}
 
-    def is_of(self, folder: Path) -> bool:
-        """Whether these are the files that were run. Version 1 counted the receipts among them."""
+    def matches(self, folder: Path) -> bool:
+        """Whether `folder` has the files that were graded. Version 1 also hashed the receipts."""
         present = files.digest(folder) if self.version == 1 else work_digest(folder)
         return self.submission_digest == present
 
-    def following(self, earlier: "GradingRecord") -> "GradingRecord":
-        """With what the instructor decided about an earlier run of the same work."""
+    def with_decisions_of(self, earlier: "GradingRecord") -> "GradingRecord":
+        """Copy `reveal` from an earlier run of this work, and `accepted` if scores are equal."""
         accepted = earlier.accepted if earlier.earned == self.earned else ""
         return replace(self, accepted=accepted, reveal=earlier.reveal)
 
@@ -88,18 +88,18 @@ class GradingRecord:
 
 
 def work_in(folder: Path) -> list[Path]:
-    """The files of a submission that the student made."""
+    """Return the student's own files in a submission, without nbgrader's receipts."""
     return [path for path in files.listing(folder) if path.name not in RECEIPTS]
 
 
 def work_digest(folder: Path) -> str:
-    """A new timestamp leaves this as it is, since lateness needs no run."""
+    """Hash the student's files. The timestamp is left out, as a new one needs no regrading."""
     return files.digest(folder, without=RECEIPTS)
 
 
 @cache
 def checker_digest() -> str:
-    """Changes with hostwait's code and with what it runs on, whatever the version numbers say."""
+    """Hash hostwait's own files and the versions of Python, torch, NumPy and IPython."""
     versions = [platform.python_version(), *map(metadata.version, ("torch", "numpy", "ipython"))]
     total = hashlib.sha256(json.dumps(versions).encode())
     package = Path(__file__).parents[2]

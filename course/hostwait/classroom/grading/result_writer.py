@@ -1,7 +1,7 @@
-"""Puts results into autograded/ and feedback/, each whole or not at all.
+"""Writes results to autograded/ and feedback/ atomically.
 
-A result is written aside and then renamed into place. So a full disk or a killed grader leaves
-either the old result, the new one or none, and never a part of one.
+Each result is written to a temporary path and then renamed. So a full disk or a killed grader
+leaves the old result, the new one or none, but never a partial one.
 """
 
 import json
@@ -26,7 +26,7 @@ from hostwait.writing import drafting
 
 
 def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) -> list[GradeRow]:
-    """Bring the feedback and the gradebook's lateness up to the present rows, and return those."""
+    """Update the feedback pages and the gradebook's late penalties. Return the current grades."""
     with course.lock():
         return ResultWriter(Assignment.open(course, lesson)).refresh(only)
 
@@ -42,7 +42,10 @@ class ResultWriter:
         self._cleanup = ExitStack()
 
     def refresh(self, only: set[str] | None, reveal: bool | None = None) -> list[GradeRow]:
-        """`reveal` says whether feedback shows hidden inputs from now on. None leaves it be."""
+        """Update the feedback pages and the gradebook's late penalties. Return the current grades.
+
+        `reveal` sets whether feedback shows hidden inputs from now on. None keeps the setting.
+        """
         rows = results.rows_of(self.assignment, only)
         for at, row in enumerate(rows):
             if row.record and reveal is not None and row.record.reveal != reveal:
@@ -50,7 +53,7 @@ class ResultWriter:
                 record.write(self.course.autograded(row.student, self.name))
                 rows[at] = replace(row, record=record)
         with suppress(MissingEntry), self.course.gradebook() as gradebook:
-            GradebookWriter(gradebook, self.name).follow(rows)
+            GradebookWriter(gradebook, self.name).sync(rows)
         for row in rows:
             if row.record:
                 self._update_feedback(row)
@@ -59,7 +62,7 @@ class ResultWriter:
         return rows
 
     def __enter__(self) -> Self:
-        """Needed only for `prepare`, whose unfinished folders are removed on exit."""
+        """Create the temporary folder that `prepare` needs. It is removed on exit."""
         parent = self.course.root / self.course.directory.autograded_directory
         self._staging = self._cleanup.enter_context(staging.folder(parent))
         return self
@@ -68,13 +71,13 @@ class ResultWriter:
         self._cleanup.close()
 
     def prepare(self, student: str, record: GradingRecord, notebook: dict[str, Any] | None) -> Path:
-        """Write a student's autograded folder aside. `publish` makes it count."""
+        """Write a student's autograded files to a temporary folder, which `publish` then moves."""
         name, folder = self.name, Path(tempfile.mkdtemp(dir=self._staging), "new")
         folder.mkdir()
-        beside = files.support(self.course.submitted(student, name))
-        beside |= files.support(self.course.source / name)
+        support = files.support(self.course.submitted(student, name))
+        support |= files.support(self.course.source / name)
         files.copy(
-            {key: path for key, path in beside.items() if key.split("/")[0] != RECORD}, folder
+            {key: path for key, path in support.items() if key.split("/")[0] != RECORD}, folder
         )
         record.write(folder)
         if notebook:
@@ -93,14 +96,14 @@ class ResultWriter:
         files.remove_tree(prepared.parent)
 
     def _update_feedback(self, row: GradeRow) -> None:
-        """Write a student's page, unless the one that is there shows this row already."""
+        """Write a student's feedback page, unless the existing page is up to date."""
         name, student = self.name, row.student
         source, target = self.course.autograded(student, name), self.course.feedback(student, name)
         submitted = self.course.submitted(student, name)
         receipts = {each: submitted / each for each in RECEIPTS if files.is_plain(submitted / each)}
         # nbgrader's exchange and Formgrader compare these copies with the submission's own.
         for copies in (source, target):
-            if copies.is_dir() and _contents(copies) != _contents(submitted):
+            if copies.is_dir() and _digests(copies) != _digests(submitted):
                 for each in RECEIPTS:
                     (copies / each).unlink(missing_ok=True)
                 files.copy(receipts, copies)
@@ -114,22 +117,22 @@ class ResultWriter:
         notebook = json.loads(path.read_bytes()) if path.exists() else None
         text = page.render(row, notebook, self.assignment.questions(row.student))
         target.mkdir(parents=True, exist_ok=True)
-        files.copy({each: receipts[each] for each in receipts.keys() - _contents(target)}, target)
+        files.copy({each: receipts[each] for each in receipts.keys() - _digests(target)}, target)
         with drafting(target / f"{name}.html") as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
             copies_made = [target / each for each in receipts]
             self._set_modes([draft, *copies_made, target, target.parent], 0o644)
 
     def _set_modes(self, paths: list[Path], mode: int) -> None:
-        """The modes are those that nbgrader gives."""
+        """Set the same file permissions as nbgrader does."""
         shared = self.course.directory.groupshared
         for path in paths:
-            with suppress(PermissionError):  # Another instructor made it, and did the same.
+            with suppress(PermissionError):  # Another instructor owns it, and has set its mode.
                 if path.is_file():
                     path.chmod(0o664 if shared else mode)
                 elif shared:
                     path.chmod(path.stat().st_mode | 0o2770)
 
 
-def _contents(folder: Path) -> dict[str, bytes]:
+def _digests(folder: Path) -> dict[str, bytes]:
     return {each: files.sha256(folder / each) for each in RECEIPTS if files.is_plain(folder / each)}

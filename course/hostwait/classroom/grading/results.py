@@ -1,7 +1,7 @@
-"""The grade, as a function of the course as it stands now.
+"""Computes each student's grade from the current state of the course.
 
 `rows` reads the submission, the lesson, lateness, manual marks and settings, and changes nothing.
-Exports, the report, feedback and the gradebook's own penalties all come from it.
+Exports, the report, feedback and the late penalties in the gradebook all come from it.
 """
 
 from collections import Counter
@@ -25,16 +25,8 @@ from hostwait.classroom.grading.record import RECEIPTS, RECORD, TIMESTAMP, Gradi
 from hostwait.errors import command
 from hostwait.runner.outcome import Status, Verdict
 
-__all__ = [
-    "RECEIPTS",
-    "TIMESTAMP",
-    "GradeRow",
-    "GradingRecord",
-    "Status",
-    "Verdict",
-    "rows",
-    "work_in",
-]
+# Imported names that other modules also import from here.
+__all__ = ["RECEIPTS", "TIMESTAMP", "GradingRecord", "Status", "Verdict", "work_in"]
 
 _NO_DATE = f"{TIMESTAMP} holds no date, so lateness is unknown."
 _UNCERTAIN = (
@@ -51,14 +43,14 @@ _TWO_FOLDERS = "{} has work in two folders of submitted/, under different ids. R
 
 @dataclass(frozen=True)
 class GradeRow:
-    """One student in one lesson.
+    """One student's grade in one lesson.
 
     `score` includes manual marks, extra credit and the late penalty. It is None for work that is
-    missing, unreadable or ungraded, and final only if `withheld` is empty. `record` is None unless
-    it is current. `scores` is by cell, with None for one that is not marked yet.
+    missing, unreadable or ungraded, and is final only if `withheld` is empty. `record` is None if
+    it is stale. `scores` has each cell's score, or None for a cell that is not marked yet.
 
-    `student` names the folders and the gradebook's entry. `roster_id` is what an export shows, and
-    differs only if the work came in under another of the student's ids.
+    `student` is the name of the folders and of the gradebook entry. Exports show `roster_id`, which
+    differs only if the work was submitted under another of the student's ids.
     """
 
     student: str
@@ -70,13 +62,13 @@ class GradeRow:
     late_penalty: float = 0.0
     message: str = ""
     record: GradingRecord | None = None
-    accepted: bool = False  # It was under review, and is `graded` on the instructor's word.
+    accepted: bool = False  # True if it is `graded` because the instructor accepted a review.
     late: bool = False
     handed_in: datetime | None = None
     scores: dict[str, float | None] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
-    points: dict[str, float] = field(default_factory=dict)  # What each cell is worth.
-    # For each cell whose score the instructor set or added to, what the autograder gave it.
+    points: dict[str, float] = field(default_factory=dict)  # Each cell's maximum points.
+    # The automatic score of each cell that has a manual mark or extra credit.
     overridden: dict[str, float | None] = field(default_factory=dict)
     enrolled_as: str = ""
 
@@ -86,12 +78,12 @@ class GradeRow:
 
     @property
     def final_score(self) -> float | None:
-        """The only score that may leave the course, by any way."""
+        """The score if it is final, otherwise None. All exports and feedback must use this."""
         return None if self.withheld else self.score
 
     @property
     def withheld(self) -> str:
-        """Why the score may not leave as final, and what to do. Students share a reason's text."""
+        """Why the score is not final and what to do, or "". The text never names the student."""
         if self.status is Status.UNGRADED:
             return f"ungraded: run `{command('hostwait', 'grade', self.lesson)}`"
         if self.score is None:
@@ -113,16 +105,16 @@ def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[GradeR
         marks = read_marks(gradebook, assignment.name)
         due = due_date(gradebook, assignment.name)
         students = {student for (student,) in gradebook.db.query(Student.id)}
-        # A lesson that nobody has handed in may be half written, and need not be read.
-        most = _stored_maximum(gradebook, assignment.name)
-    others = assignment.roster_ids
+        # Used if nobody has submitted work, so that a half-written lesson is never read.
+        maximum = _stored_maximum(gradebook, assignment.name)
+    aliases = assignment.roster_ids
     students |= course.submitters()
     with_work = {each for each in students if course.submitted(each, assignment.name).is_dir()}
-    # A student with several ids has a row for each that holds work, or else one for the roster's.
-    folders = Counter(others.get(student, student) for student in with_work)
-    students = with_work | (students - others.keys() - folders.keys())
+    # A student with several ids gets a row for each id that has work, or else one for the roster.
+    folders = Counter(aliases.get(student, student) for student in with_work)
+    students = with_work | (students - aliases.keys() - folders.keys())
     reader = _GradeReader(
-        assignment, LatePolicy(course.config), due, most, bool(with_work), folders
+        assignment, LatePolicy(course.config), due, maximum, bool(with_work), folders
     )
     return [
         reader.row(student, marks)
@@ -131,7 +123,7 @@ def rows_of(assignment: Assignment, only: set[str] | None = None) -> list[GradeR
 
 
 def by_any_id(rows: list[GradeRow]) -> dict[str, GradeRow]:
-    """The rows by the name of their folder, and by the roster's id too."""
+    """Index the rows both by folder name and by roster id."""
     return {row.roster_id: row for row in rows} | {row.student: row for row in rows}
 
 
@@ -151,15 +143,15 @@ class _GradeReader:
     has_work: bool
     folders: Counter[str]  # How many folders with work each student on the roster has.
 
-    def row(self, student: str, everyones_marks: dict[str, StudentMarks]) -> GradeRow:
+    def row(self, student: str, all_marks: dict[str, StudentMarks]) -> GradeRow:
         course, name = self.assignment.course, self.assignment.name
-        marks = everyones_marks.get(student, StudentMarks())
+        marks = all_marks.get(student, StudentMarks())
         enrolled_as = self.assignment.roster_ids.get(student, "")
-        extension = marks.extension or everyones_marks.get(enrolled_as, StudentMarks()).extension
+        extension = marks.extension or all_marks.get(enrolled_as, StudentMarks()).extension
         points = self.assignment.points(student) if self.has_work else {}
-        most = sum(points.values()) if points else self.stored_maximum
+        maximum = sum(points.values()) if points else self.stored_maximum
         row = GradeRow(
-            student, name, Status.MISSING, None, most, points=points, enrolled_as=enrolled_as
+            student, name, Status.MISSING, None, maximum, points=points, enrolled_as=enrolled_as
         )
         submitted, autograded = course.submitted(student, name), course.autograded(student, name)
         if not work_in(submitted):
@@ -167,35 +159,35 @@ class _GradeReader:
         origin = Origin.read(submitted)
         row = replace(row, late=bool(origin.late and not extension))
         record = GradingRecord.read(autograded)
-        if record and record.status is Status.UNREADABLE and record.is_of(submitted):
+        if record and record.status is Status.UNREADABLE and record.matches(submitted):
             return replace(row, status=record.status, message=record.message, record=record)
-        if why := self._stale(student, record, marks):
+        if why := self._stale_reason(student, record, marks):
             return replace(row, status=Status.UNGRADED, message=why)
         status, message = (record.status, record.message) if record else (Status.GRADED, "")
         row = replace(row, status=status, message=message, record=record, comments=marks.comments)
-        row = self._with_lateness(_scored(row, marks), submitted, origin, extension)
+        row = self._with_lateness(_with_marks(row, marks), submitted, origin, extension)
         if self.folders[row.roster_id] > 1:
-            row = _held(row, _TWO_FOLDERS.format(row.roster_id))
-        return self._reviewed(row, marks)
+            row = _under_review(row, _TWO_FOLDERS.format(row.roster_id))
+        return self._with_acceptance(row, marks)
 
-    def _stale(self, student: str, record: GradingRecord | None, marks: StudentMarks) -> str:
-        """Why the work needs a run, if it does."""
+    def _stale_reason(self, student: str, record: GradingRecord | None, marks: StudentMarks) -> str:
+        """Return the reason why the work must be graded again, or "" if its grade is current."""
         assignment, course, name = self.assignment, self.assignment.course, self.assignment.name
-        if obstacle := assignment.obstacle(student):
-            return obstacle
+        if blocking_error := assignment.blocking_error(student):
+            return blocking_error
         submitted, autograded = course.submitted(student, name), course.autograded(student, name)
         notebook = autograded / f"{name}.ipynb"
         run = f"Run `{command('hostwait', 'grade', name)}`."
         if not notebook.is_file():
             return f"It has not been graded. {run}"
         if record:
-            if not record.is_of(submitted):
+            if not record.matches(submitted):
                 return f"The work has changed since it was graded. {run}"
             if record.lesson_digest != assignment.digest(student):
                 return f"The lesson or the limits have changed since it was graded. {run}"
         elif course.uses_hostwait or (autograded / RECORD).exists():
             return f"Its {RECORD} is missing or damaged. {run}"
-        else:  # Graded by nbgrader without hostwait's steps, so the files' times are all there is.
+        else:  # Plain nbgrader graded it and wrote no record, so compare modification times.
             inputs = [*work_in(submitted), *work_in(course.source / name)]
             if any(path.lstat().st_mtime > notebook.stat().st_mtime for path in inputs):
                 return f"The work or the lesson is newer than its grade. {run}"
@@ -215,40 +207,42 @@ class _GradeReader:
             row = replace(row, handed_in=handed_in_at(submitted))
             is_estimate = timestamp_text(submitted) == origin.estimate
         except UncertainTime:
-            row = _held(row, _UNCERTAIN) if self.due else row
+            row = _under_review(row, _UNCERTAIN) if self.due else row
         except ValueError:
-            row = row if _NO_DATE in row.message else _held(row, _NO_DATE)  # Version 1 stored it.
+            # A version 1 record already has this message.
+            row = row if _NO_DATE in row.message else _under_review(row, _NO_DATE)
         if not self.due:
             return row
         seconds = (row.handed_in - self.due - extension).total_seconds() if row.handed_in else 0.0
         if is_estimate and origin.late is not None and (seconds > 0) != row.late:
-            # Only the LMS's verdict is known, and it was about another due date.
+            # The LMS said only "late" or "on time", and the due date has changed since then.
             penalty_if_late = self.policy.penalty(row.roster_id, total, max(seconds, 1.0))
             if penalty_if_late and not extension:
                 verdict = "late" if row.late else "on time"
-                row = _held(row, _DUE_DATE_MOVED.format(verdict=verdict))
+                row = _under_review(row, _DUE_DATE_MOVED.format(verdict=verdict))
             seconds = 1.0 if row.late else 0.0
         penalty = self.policy.penalty(row.roster_id, total, seconds)
         return replace(row, score=round(total - penalty, 6), late=seconds > 0, late_penalty=penalty)
 
-    def _reviewed(self, row: GradeRow, marks: StudentMarks) -> GradeRow:
+    def _with_acceptance(self, row: GradeRow, marks: StudentMarks) -> GradeRow:
         if row.status is not Status.REVIEW or not row.record:
             return row
         accepted = bool(row.message) and row.record.accepted == row.message
         if row.record.version == 1:
-            # A manual mark was then the way to accept. One on a written answer was due anyway.
+            # In version 1 a manual mark accepted a review. Written answers always need a mark, so
+            # only a mark on a test counts.
             tests = self.assignment.tests(row.student)
             accepted |= any(marks.cells[test].manual is not None for test in tests)
         return replace(row, status=Status.GRADED, accepted=True) if accepted else row
 
 
-def _scored(row: GradeRow, marks: StudentMarks) -> GradeRow:
-    """With the gradebook's marks, before any late penalty."""
+def _with_marks(row: GradeRow, marks: StudentMarks) -> GradeRow:
+    """Return the row with the gradebook's marks filled in, before any late penalty."""
     cells = {cell: marks.cells[cell] for cell in row.points}
     return replace(
         row,
         score=round(sum(mark.score for mark in cells.values()), 6),
-        needs_manual_grade=any(mark.due for mark in cells.values()),
+        needs_manual_grade=any(mark.needs_manual_grade for mark in cells.values()),
         scores={
             cell: None if mark.auto is None and mark.manual is None else mark.score
             for cell, mark in cells.items()
@@ -261,5 +255,5 @@ def _scored(row: GradeRow, marks: StudentMarks) -> GradeRow:
     )
 
 
-def _held(row: GradeRow, cause: str) -> GradeRow:
+def _under_review(row: GradeRow, cause: str) -> GradeRow:
     return replace(row, status=Status.REVIEW, message=f"{cause} {row.message}".strip())

@@ -1,4 +1,4 @@
-"""Accepting a `review`: the instructor has looked at the work, and its score may count."""
+"""Implements `hostwait accept`, with which the instructor lets a score under `review` count."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from hostwait.errors import UserError
 def accept(
     course: Course, lesson: str, students: Sequence[str], undo: bool = False
 ) -> list[GradeRow]:
-    """All or none. It holds until the work, its points or the cause of the review changes."""
+    """Accept all students or none. It lasts until the work, points or review reason changes."""
     with course.lock(), explain_errors(course):
         assignment = Assignment.open(course, lesson)
         everyone = results.rows_of(assignment)

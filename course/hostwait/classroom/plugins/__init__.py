@@ -1,1 +1,1 @@
-"""The classes through which nbgrader's own commands and Formgrader call hostwait."""
+"""The classes that nbgrader's commands and Formgrader call. Start with formgrader.py."""

@@ -73,11 +73,11 @@ class FinalScores(ExportPlugin):
             return results.rows(course, name)
         if name in course.lost_exams():
             raise UserError(course.misnamed()[name])
-        return [_stored(gradebook, assignment, student.id) for student in gradebook.students]
+        return [_gradebook_row(gradebook, assignment, student.id) for student in gradebook.students]
 
 
-def _stored(gradebook: Gradebook, assignment: Assignment, student: str) -> GradeRow:
-    """An assignment that is no lesson has no statuses, so its score is the gradebook's."""
+def _gradebook_row(gradebook: Gradebook, assignment: Assignment, student: str) -> GradeRow:
+    """Read the gradebook's score for an assignment that is not a hostwait lesson or exam."""
     try:
         submission = gradebook.find_submission(assignment.name, student)
     except MissingEntry:
@@ -95,7 +95,7 @@ def _stored(gradebook: Gradebook, assignment: Assignment, student: str) -> Grade
 
 
 class ReleaseCurrentFeedback(ExchangeReleaseFeedback):
-    """Brings the pages up to date first, as marks or work may have changed since they were made."""
+    """Updates the feedback pages before releasing them, since marks or work may have changed."""
 
     def init_src(self) -> None:
         course = Course.of(self.coursedir, self.config)

@@ -1,8 +1,8 @@
 """Makes Formgrader's buttons and nbgrader's commands do what hostwait's own commands do.
 
-nbgrader lets a course choose a converter's exporter, but not the converter. So each exporter here
-wraps its converter's `convert_notebooks`. That step then gives the lessons and exams to the code
-behind `hostwait release` and `hostwait grade`. Any other assignment goes through nbgrader's steps.
+nbgrader lets a course replace a converter's exporter, but not the converter. So each exporter here
+wraps its converter's `convert_notebooks` method. The wrapper passes lessons and exams to the code
+of `hostwait release` and `hostwait grade`. Other assignments go through nbgrader's usual steps.
 """
 
 import os
@@ -39,13 +39,13 @@ class _Button(Exporter):
                 raise UserError(misnamed[wanted])
             for name in course.lessons():
                 if (name == wanted or fnmatchcase(name, wanted)) and name not in misnamed:
-                    self.press(converter, course, name)
+                    self.run_lesson(converter, course, name)
         except UserError as error:
             converter.log.error("%s", error)
             raise NbGraderException(str(error)) from None
         type(converter).convert_notebooks(converter)
 
-    def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
+    def run_lesson(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         raise NotImplementedError
 
 
@@ -54,19 +54,20 @@ def _students(course: Course) -> set[str]:
     return {each for each in course.submitters() if each == wanted or fnmatchcase(each, wanted)}
 
 
-def _take(converter: BaseConverter, folders: list[Path]) -> None:
-    taken = set(map(os.path.abspath, folders))
+def _skip(converter: BaseConverter, folders: list[Path]) -> None:
+    """Remove these folders from nbgrader's list, because hostwait processes them itself."""
+    skipped = set(map(os.path.abspath, folders))
     converter.assignments = {
         folder: notebooks
         for folder, notebooks in converter.assignments.items()
-        if os.path.abspath(folder) not in taken
+        if os.path.abspath(folder) not in skipped
     }
 
 
 class GenerateButton(_Button, NotebookExporter):
-    def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
+    def run_lesson(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         if lesson in course.exams():
-            _take(converter, [course.source / lesson])
+            _skip(converter, [course.source / lesson])
             converter.log.warning(
                 "%s is an exam, so there is nothing to generate. Each student's paper is in %s.",
                 lesson,
@@ -75,17 +76,17 @@ class GenerateButton(_Button, NotebookExporter):
             return
         if not converter.force and (course.released / lesson).exists():
             return
-        _take(converter, [course.source / lesson])
+        _skip(converter, [course.source / lesson])
         [done] = publish.release(course, [lesson])
-        if done.faults:
-            raise UserError("\n".join([f"{lesson} was not released.", *done.faults]))
+        if done.errors:
+            raise UserError("\n".join([f"{lesson} was not released.", *done.errors]))
         converter.log.info("Checked and released %s", lesson)
 
 
 class AutogradeButton(_Button, SubmissionExporter):
-    def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
+    def run_lesson(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         students = _students(course)
-        _take(converter, [course.submitted(student, lesson) for student in students])
+        _skip(converter, [course.submitted(student, lesson) for student in students])
         options = autograde.GradingOptions(
             force=converter.force, only=students, create_students=converter.create_student
         )
@@ -110,11 +111,11 @@ class AutogradeButton(_Button, SubmissionExporter):
 
 
 class FeedbackButton(_Button, FeedbackExporter):
-    def press(self, converter: BaseConverter, course: Course, lesson: str) -> None:
+    def run_lesson(self, converter: BaseConverter, course: Course, lesson: str) -> None:
         if not course.uses_hostwait:
             return
         wanted = course.directory.student_id
-        _take(converter, [Path(each) for each in converter.assignments if _is_of(each, lesson)])
+        _skip(converter, [Path(each) for each in converter.assignments if _contains(each, lesson)])
         only = None if wanted == "*" else _students(course)
         converter.run_pre_convert_hook()
         rows = result_writer.refresh_feedback(course, lesson, only)
@@ -123,5 +124,5 @@ class FeedbackButton(_Button, FeedbackExporter):
             raise UserError("\n".join(f"No feedback for {r.student}. {r.message}" for r in stale))
 
 
-def _is_of(folder: str, lesson: str) -> bool:
+def _contains(folder: str, lesson: str) -> bool:
     return Path(folder, f"{lesson}.ipynb").exists()

@@ -1,6 +1,6 @@
-"""Grading's settings, and the step that gives its repairs and sandbox to any nbgrader assignment.
+"""Defines the grading settings, and a preprocessor that repairs and sandboxes submissions.
 
-Lessons and exams go through `grading`. This step serves the others, such as one of two notebooks.
+`grading.autograde` grades lessons and exams. This preprocessor grades other nbgrader assignments.
 """
 
 import os
@@ -30,7 +30,13 @@ def cores() -> int:
 
 
 class GradeSubmission(NbGraderPreprocessor):
-    """Rebuilds a submission from the source and runs it. `hostwait grade` shares its settings."""
+    """Rebuilds a submission from the source and runs it. `hostwait grade` uses its settings too.
+
+    Example:
+        c.GradeSubmission.timeout = 60  # Seconds per cell. Set these in nbgrader_config.py.
+        c.GradeSubmission.memory_mb = 4096  # Per notebook.
+        c.GradeSubmission.sandbox = False  # Only for code that you trust.
+    """
 
     sandbox = Bool(True, help="Whether submissions run in the sandbox.").tag(config=True)
     timeout = Float(min=0.1, help="Seconds that one cell may take.").tag(config=True)
@@ -57,7 +63,7 @@ class GradeSubmission(NbGraderPreprocessor):
         where, exporter = resources["nbgrader"], self.parent
         student, assignment, name = where["student"], where["assignment"], where["notebook"]
         directory = exporter.parent.coursedir
-        # nbgrader makes its steps anew for each submission, but its exporter once for the class.
+        # Cache on the exporter, because nbgrader creates new preprocessors for each submission.
         if (assignment, name) not in exporter.prepared:
             source = directory.format_path(directory.source_directory, ".", assignment)
             path = Path(source, f"{name}.ipynb")
@@ -74,7 +80,7 @@ class GradeSubmission(NbGraderPreprocessor):
         try:
             outcome = runner.run(lesson, folder if name == assignment else folder / f"{name}.ipynb")
         finally:
-            if directory.student_id == student:  # As in Formgrader, whose process lives on.
+            if directory.student_id == student:  # Formgrader grades one student and keeps running.
                 del exporter.prepared[assignment, name]
                 runner.close()
         if outcome.notebook is None:
@@ -91,7 +97,7 @@ class GradeSubmission(NbGraderPreprocessor):
 
 
 class SubmissionExporter(NotebookExporter):
-    """Leaves the reading of a submitted file to GradeSubmission, which forgives more."""
+    """Lets GradeSubmission read the submitted file, as it tolerates more damage than nbgrader."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

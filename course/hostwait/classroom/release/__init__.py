@@ -1,1 +1,1 @@
-"""Turns a lesson in source/ into the notebook that students get."""
+"""Turns a lesson in source/ into the notebook that students get. Start with publish.py."""

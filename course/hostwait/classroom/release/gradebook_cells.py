@@ -1,4 +1,4 @@
-"""Keeps the gradebook's list of a lesson's cells in step with source/, even after grading began."""
+"""Updates the gradebook's list of a lesson's cells from source/, even after grading has begun."""
 
 import json
 from typing import Any
@@ -21,7 +21,7 @@ from hostwait.errors import UserError
 
 
 class UpdateCells(SaveCells):
-    """nbgrader's own step refuses to add or remove a cell once there are submissions."""
+    """Replaces `SaveCells`, which refuses to add or remove a cell once there are submissions."""
 
     def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
         where = resources["nbgrader"]
@@ -38,42 +38,42 @@ def save_cells(
     notebook = gradebook.update_or_create_notebook(name, assignment)
     notebook.kernelspec = json.dumps(metadata.get("kernelspec", {}))
     with gradebook.db.no_autoflush:
-        _update(gradebook, notebook, _wanted(cells))
+        _update(gradebook, notebook, _expected_cells(cells))
     gradebook.db.commit()
 
 
-def _wanted(cells: list[NotebookNode]) -> dict[tuple[type, str], dict[str, Any]]:
-    wanted: dict[tuple[type, str], dict[str, Any]] = {}
+def _expected_cells(cells: list[NotebookNode]) -> dict[tuple[type, str], dict[str, Any]]:
+    expected: dict[tuple[type, str], dict[str, Any]] = {}
     for cell in cells:
-        marks = cell.metadata.get("nbgrader", {})
-        name, locked = marks.get("grade_id"), utils.is_locked(cell)
-        worth = {"max_score": float(marks.get("points", 0)), "cell_type": cell.cell_type}
+        metadata = cell.metadata.get("nbgrader", {})
+        name, locked = metadata.get("grade_id"), utils.is_locked(cell)
+        scoring = {"max_score": float(metadata.get("points", 0)), "cell_type": cell.cell_type}
         if utils.is_grade(cell):
-            wanted[GradeCell, name] = worth
+            expected[GradeCell, name] = scoring
         if utils.is_task(cell):
-            wanted[TaskCell, name] = worth
+            expected[TaskCell, name] = scoring
         if utils.is_solution(cell):
-            wanted[SolutionCell, name] = {}
+            expected[SolutionCell, name] = {}
         if locked or utils.is_solution(cell) or utils.is_task(cell):
-            wanted[SourceCell, name] = {
+            expected[SourceCell, name] = {
                 "cell_type": cell.cell_type,
                 "locked": locked,
                 "source": cell.source,
-                "checksum": marks.get("checksum"),
+                "checksum": metadata.get("checksum"),
             }
-    return wanted
+    return expected
 
 
-def _update(gradebook: Gradebook, notebook: Notebook, wanted: dict[Any, dict[str, Any]]) -> None:
+def _update(gradebook: Gradebook, notebook: Notebook, expected: dict[Any, dict[str, Any]]) -> None:
     db = gradebook.db
     cells = [*notebook.grade_cells, *notebook.solution_cells, *notebook.task_cells]
     known = {(type(cell), cell.name): cell for cell in [*cells, *notebook.source_cells]}
-    for key in known.keys() - wanted.keys():
+    for key in known.keys() - expected.keys():
         _remove(gradebook, known[key])
-    for (kind, name), fields in wanted.items():
+    for (kind, name), fields in expected.items():
         if cell := known.get((kind, name)):
             if "max_score" in fields and fields["max_score"] != cell.max_score:
-                _ask_again(gradebook, cell)
+                _require_confirmation(gradebook, cell)
             for field, value in fields.items():
                 setattr(cell, field, value)
             continue
@@ -85,8 +85,8 @@ def _update(gradebook: Gradebook, notebook: Notebook, wanted: dict[Any, dict[str
                 db.add(Comment(cell=cell, notebook=submission))
 
 
-def _ask_again(gradebook: Gradebook, cell: Any) -> None:
-    """A manual mark stands when its cell's worth changes, but it was given out of another."""
+def _require_confirmation(gradebook: Gradebook, cell: Any) -> None:
+    """Ask for the cell's manual marks to be confirmed, because its maximum points have changed."""
     for grade in gradebook.db.query(Grade).filter_by(cell_id=cell.id):
         grade.needs_manual_grade |= grade.manual_score is not None
 
@@ -94,10 +94,10 @@ def _ask_again(gradebook: Gradebook, cell: Any) -> None:
 def _remove(gradebook: Gradebook, cell: Any) -> None:
     grades = gradebook.db.query(Grade).filter_by(cell_id=cell.id).all()
     comments = gradebook.db.query(Comment).filter_by(cell_id=cell.id).all()
-    by_hand = [grade for grade in grades if grade.manual_score is not None or grade.extra_credit]
-    by_hand += [comment for comment in comments if comment.manual_comment]
-    if by_hand:
-        students = ", ".join(sorted({entry.student.id for entry in by_hand})[:5])
+    manual = [grade for grade in grades if grade.manual_score is not None or grade.extra_credit]
+    manual += [comment for comment in comments if comment.manual_comment]
+    if manual:
+        students = ", ".join(sorted({entry.student.id for entry in manual})[:5])
         raise UserError(
             f"The cell {cell.name} is gone from the source, but has manual marks or comments "
             f"({students}). Put a cell with that id back, or first clear them in Formgrader."

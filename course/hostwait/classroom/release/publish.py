@@ -1,4 +1,4 @@
-"""Turns a lesson in source/ into the folder that students get, once it has passed its checks."""
+"""Checks a lesson in source/, and writes the students' version of it to release/."""
 
 import fnmatch
 import logging
@@ -26,46 +26,46 @@ from hostwait.notebooks import files
 
 @dataclass
 class Release:
-    """A lesson with faults is not released, and its earlier release stays."""
+    """The result for one lesson. If there are errors, its previous release is kept unchanged."""
 
     lesson: str
-    faults: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
 
 
 def release(course: Course, names: Sequence[str], hints: bool = True) -> Iterator[Release]:
-    """Check each lesson and release it. One that fails does not hold back the others."""
+    """Check and release each lesson. A lesson that fails does not stop the others."""
     with course.lock():
         assignments = []
         for name in names:
             assignment = Assignment(course, name)
-            if faults := _unfit(assignment):
-                yield Release(name, faults)
+            if errors := _static_errors(assignment):
+                yield Release(name, errors)
             else:
                 assignments.append(assignment)
-        for assignment, faults in zip(
+        for assignment, errors in zip(
             assignments, release_checks.check_by_grading(assignments), strict=True
         ):
             try:
-                if not faults:
+                if not errors:
                     generate(course, assignment.name, hints)
             except UserError as error:
-                faults = [str(error)]
-            yield Release(assignment.name, faults)
+                errors = [str(error)]
+            yield Release(assignment.name, errors)
 
 
-def _unfit(assignment: Assignment) -> list[str]:
+def _static_errors(assignment: Assignment) -> list[str]:
     course, name = assignment.course, assignment.name
-    if fault := course.misnamed().get(name):
-        return [fault]
+    if error := course.misnamed().get(name):
+        return [error]
     if name in course.exams():
         return [f"It is an exam, whose papers are in {course.root / 'exams' / name / 'papers'}."]
     try:
-        return _bad_name(name) or release_checks.check_source(assignment.common)
+        return _name_errors(name) or release_checks.check_source(assignment.common)
     except UserError as error:
         return [str(error)]
 
 
-def _bad_name(name: str) -> list[str]:
+def _name_errors(name: str) -> list[str]:
     if "+" in name or name != name.strip():
         return [
             "nbgrader allows no + in a lesson's name, and no space at its ends. "
@@ -78,7 +78,7 @@ def generate(course: Course, lesson: str, hints: bool = True) -> None:
     """Regenerate one lesson in release/. A failure leaves the earlier release in place."""
     source = lessons.notebook_path(course.source, lesson)
     log = logging.Logger("release", logging.ERROR)
-    log.addHandler(errors := _Errors())
+    log.addHandler(handler := _CauseHandler())
     with course.lock(), _staging(course) as temporary:
         directory = CourseDirectory(config=course.config, root=str(course.root))
         directory.assignment_id = lesson
@@ -92,7 +92,7 @@ def generate(course: Course, lesson: str, hints: bool = True) -> None:
         try:
             converter.start()
         except NbGraderException as error:
-            raise UserError(f"{errors.cause or error}\nMend {source}.") from None
+            raise UserError(f"{handler.cause or error}\nFix {source}.") from None
         made, target = temporary / lesson, course.released / lesson
         if leaks := release_checks.leaked_solutions(source, made):
             raise UserError("\n".join(leaks))
@@ -112,7 +112,7 @@ def _staging(course: Course) -> Iterator[Path]:
 
 
 class _Generate(GenerateAssignment):
-    """nbgrader finds notebooks with a glob, to which a folder like `ML [2027]` is a pattern."""
+    """Finds the notebook without nbgrader's glob, which fails in a folder like `ML [2027]`."""
 
     def init_notebooks(self) -> None:
         name = self.coursedir.assignment_id
@@ -120,7 +120,7 @@ class _Generate(GenerateAssignment):
         self.assignments = {folder: [os.path.join(folder, f"{name}.ipynb")]}
 
     def init_assignment(self, assignment_id: str, student_id: str) -> None:
-        """Also copies what is reached through a linked folder, as the grader does."""
+        """Also copy the files inside symlinked folders, as the grader does."""
         super().init_assignment(assignment_id, student_id)
         directory = self.coursedir
         source = Path(directory.format_path(directory.source_directory, ".", assignment_id))
@@ -136,8 +136,8 @@ class _Generate(GenerateAssignment):
         )
 
 
-class _Errors(logging.Handler):
-    """nbgrader logs the cause of a failure as a traceback, and raises without it."""
+class _CauseHandler(logging.Handler):
+    """Captures the cause of a failure, which nbgrader logs but leaves out of its exception."""
 
     cause = ""
 

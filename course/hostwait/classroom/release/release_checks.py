@@ -1,4 +1,4 @@
-"""What a lesson must satisfy before students see it. Each function returns the faults it finds."""
+"""Checks a lesson before it is released. Each check returns a list of error messages."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,16 +18,16 @@ from hostwait.runner.outcome import Status
 from hostwait.runner.sandbox import unavailable
 
 INTENDED = "intended"
-_OR_TAG = f"If that is meant, give the cell the tag `{INTENDED}`."
+_TAG_HINT = f"If that is deliberate, give the cell the tag `{INTENDED}`."
 
-# Looser than nbgrader's markers, since one that is misspelt leaves its region in the release.
+# Also matches misspelled markers. nbgrader ignores those, and so would release the text inside.
 _MARKER = re.compile(
     r"(?:#{1,9}|===)[ \t]*(?:BEGIN|START|END)[ \t_-]*"
     r"(?:SOLUTIONS?|HIDDEN[ \t_-]*TESTS?|MARK[ \t_-]*SCHEME)\b",
     re.IGNORECASE,
 )
 _REGION_LINE = re.compile(r"^.*(?:BEGIN|END) SOLUTION.*$", re.MULTILINE)
-_LONG_ENOUGH = 20  # Characters. A shorter answer may stand elsewhere by chance.
+_MIN_ANSWER_LENGTH = 20  # Characters. A shorter answer may appear elsewhere by chance.
 
 
 def _is_intended(cell: Cell) -> bool:
@@ -35,15 +35,15 @@ def _is_intended(cell: Cell) -> bool:
 
 
 def check_source(lesson: Lesson) -> list[str]:
-    faults = []
+    errors = []
     for cell in (cell for cell in lesson.cells if not _is_intended(cell)):
-        marks = cell.node["metadata"].get("nbgrader", {})
-        if marks.get("grade") or marks.get("task"):
+        metadata = cell.node["metadata"].get("nbgrader", {})
+        if metadata.get("grade") or metadata.get("task"):
             if not cell.points:
-                faults.append(f"{cell.id} is worth 0 points. Set its Points. {_OR_TAG}")
+                errors.append(f"{cell.id} is worth 0 points. Set its Points. {_TAG_HINT}")
         elif cell.role is Role.ANSWER and not _is_tested(lesson, cell):
-            faults.append(f"No test follows the answer cell {cell.id}. Add one. {_OR_TAG}")
-    return faults
+            errors.append(f"No test follows the answer cell {cell.id}. Add one. {_TAG_HINT}")
+    return errors
 
 
 def _is_tested(lesson: Lesson, answer: Cell) -> bool:
@@ -52,11 +52,11 @@ def _is_tested(lesson: Lesson, answer: Cell) -> bool:
 
 
 def check_by_grading(assignments: Sequence[Assignment]) -> Iterator[list[str]]:
-    """Grades each lesson's model answers and its blanks, exactly as students' work is graded."""
+    """Grade each lesson like a submission: once with model answers, and once with blank ones."""
     if not assignments:
         return
     first, references = assignments[0], [assignment.common for assignment in assignments]
-    # It is the instructor's own code, so a machine with no sandbox may still check it.
+    # This is the instructor's own code, so it may run on a machine that has no sandbox.
     runner = first.settings.runner(first.course.directory, references, not unavailable())
     with ThreadPoolExecutor(cores()) as pool, runner:
         yield from pool.map(lambda assignment: _run(runner, assignment), assignments)
@@ -73,56 +73,56 @@ def _run(runner: Runner, assignment: Assignment) -> list[str]:
         )
     except UserError as error:
         return [str(error)]
-    faults = [
+    errors = [
         f"The model answer earns {test.earned:g} of {test.points:g} in {test.grade_id}: "
         + test.diagnosis.strip()
         for test in model.tests
         if not test.passed or test.earned < test.points
     ]
     if model.status is not Status.GRADED:
-        faults.append(f"The model answer gets the status {model.status}: {model.message}")
+        errors.append(f"The model answer gets the status {model.status}: {model.message}")
     intended = {cell.id for cell in lesson.cells if _is_intended(cell)}
-    return faults + [
+    return errors + [
         f"A blank notebook earns {test.earned:g} in {test.grade_id}. Make the test use the answer. "
-        + _OR_TAG
+        + _TAG_HINT
         for test in blank.tests
         if test.earned and test.grade_id not in intended
     ]
 
 
 def leaked_solutions(source: Path, release: Path) -> list[str]:
-    """Looks for markers and whole model answers in every cell and file that students would get."""
+    """Search the released cells and files for solution markers and complete model answers."""
     answers = {
         node["metadata"]["nbgrader"]["grade_id"]: text
         for node in load(source)["cells"]
         if node.get("metadata", {}).get("nbgrader", {}).get("solution")
-        if len(text := _squashed(text_of(node["source"]))) >= _LONG_ENOUGH
+        if len(text := _compact(text_of(node["source"]))) >= _MIN_ANSWER_LENGTH
     }
-    faults = []
-    for place, text, remedy in _texts(release / source.name):
+    errors = []
+    for place, text, remedy in _released_texts(release / source.name):
         if marker := _MARKER.search(text):
-            faults.append(
+            errors.append(
                 f"{place} would be released with the marker {marker[0]!r} in it. {remedy}"
             )
         else:
-            squashed = _squashed(text)
-            faults += [
+            compact = _compact(text)
+            errors += [
                 f"{place} would be released with the model answer to {name} in it. {remedy}"
                 for name, answer in answers.items()
-                if answer in squashed
+                if answer in compact
             ]
-    return faults
+    return errors
 
 
-def _squashed(text: str) -> str:
+def _compact(text: str) -> str:
     return "".join(_REGION_LINE.sub("", text).split())
 
 
-def _texts(notebook: Path) -> Iterator[tuple[str, str, str]]:
+def _released_texts(notebook: Path) -> Iterator[tuple[str, str, str]]:
     for number, node in enumerate(load(notebook)["cells"], 1):
         if INTENDED not in node["metadata"].get("tags", []):
             name = node["metadata"].get("nbgrader", {}).get("grade_id", f"number {number}")
-            remedy = f"Check the cell's type and the spelling of its markers. {_OR_TAG}"
+            remedy = f"Check the cell's type and the spelling of its markers. {_TAG_HINT}"
             yield f"The cell {name}", text_of(node["source"]), remedy
     for path in sorted(notebook.parent.rglob("*")):
         if path != notebook and path.is_file() and path.stat().st_size <= files.MAX_NOTEBOOK_BYTES:

@@ -1,4 +1,4 @@
-"""What the release shows in place of the model answers and the hidden tests."""
+"""The nbgrader preprocessors that remove model answers, hidden tests and hints from a release."""
 
 import ast
 import re
@@ -15,13 +15,13 @@ BLANK = "...  # YOUR ANSWER HERE"
 
 
 class ClearAnswers(ClearSolutions):
-    """Leaves `name = ...` where a solution only assigns values at the top of a cell.
+    """Replaces a solution that has only top-level assignments with `name = ...` lines.
 
-    nbgrader's own stub would raise there, and would not say which names to assign.
+    nbgrader's own stub would raise an error there, and would not say which names to assign.
     """
 
     def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
-        """Pictures pasted into a model answer, and saved widgets, outlive the text and outputs."""
+        """Also remove saved widgets and a model answer's pasted pictures, which nbgrader keeps."""
         nb, resources = super().preprocess(nb, resources)
         nb.metadata.pop("widgets", None)
         for cell in (cell for cell in nb.cells if "attachments" in cell):
@@ -45,7 +45,7 @@ class ClearAnswers(ClearSolutions):
 
 
 class TrimHiddenTests(ClearHiddenTests):
-    """Also drops the blank lines that set a hidden test apart."""
+    """Removes hidden tests, and also the blank lines that they leave at the end of a cell."""
 
     def _remove_hidden_test_region(self, cell: NotebookNode) -> bool:
         removed = super()._remove_hidden_test_region(cell)
@@ -55,7 +55,7 @@ class TrimHiddenTests(ClearHiddenTests):
 
 
 class ClearHints(NbGraderPreprocessor):
-    """The step of `hostwait release --no-hints`."""
+    """Removes the hints, for `hostwait release --no-hints`."""
 
     def preprocess_cell(self, cell: NotebookNode, resources: Any, index: int) -> Any:
         if cell.cell_type == "markdown":

@@ -1,4 +1,4 @@
-"""nbgrader's check of cell metadata, without checking its own schema again for every cell."""
+"""A faster version of nbgrader's cell metadata check. It compiles the JSON schema only once."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ class CheckCells(CheckCellMetadata):
         try:
             _Validator().validate_nb(nb)
         except ValidationError:
-            return super().preprocess(nb, resources)  # It fails in nbgrader's own words.
+            return super().preprocess(nb, resources)  # Raises nbgrader's own error message.
         return nb, resources
 
 
@@ -23,11 +23,11 @@ class _Validator(MetadataValidator):
     def __init__(self) -> None:
         super().__init__()
         self._compiled = validator_for(self.schema)(self.schema)
-        self.schema = True  # Admits anything, so that only the rules beyond the schema are left.
+        self.schema = True  # Accepts anything, so the base class runs only its other checks.
 
     def validate_nb(self, nb: NotebookNode) -> None:
         for cell in nb.cells:
-            marks = cell.metadata.get("nbgrader")
-            if marks is not None and not self._compiled.is_valid(marks):
+            metadata = cell.metadata.get("nbgrader")
+            if metadata is not None and not self._compiled.is_valid(metadata):
                 raise ValidationError("The metadata does not fit nbgrader's schema.")
         super().validate_nb(nb)

@@ -10,7 +10,7 @@ from hostwait.classroom.course import Course
 
 
 def hand_in(course: Course) -> None:
-    """Enrol the sample students, and put their work in submitted/."""
+    """Add the sample students to the gradebook, and put their work in submitted/."""
     for path in sorted(Path(__file__).parent.glob("*.toml")):
         sample, lesson = tomllib.loads(path.read_text(encoding="utf-8")), path.stem
         released = lessons.notebook_path(course.released, lesson)
@@ -26,8 +26,8 @@ def hand_in(course: Course) -> None:
                 target.write_text(text[: work.get("cut_after")], encoding="utf-8", newline="\n")
 
 
-def _notebook(notebook: dict[str, Any], usual: dict[str, str], work: dict[str, Any]) -> str:
-    answers, cells = usual | work.get("answers", {}), []
+def _notebook(notebook: dict[str, Any], defaults: dict[str, str], work: dict[str, Any]) -> str:
+    answers, cells = defaults | work.get("answers", {}), []
     for cell in notebook["cells"]:
         name = cell["id"]
         if name in answers and name not in work.get("leaves_blank", []):
