@@ -33,7 +33,7 @@ class Hall(Classroom):
 
     def answers_of(self, student):
         key = Lesson.read(self.path("keys", student))
-        return {cell.id: "".join(cell.node["source"]) for cell in key.cells if cell.is_learners}
+        return {cell.id: "".join(cell.node["source"]) for cell in key.cells if cell.is_editable}
 
     def files(self):
         return {path: path.read_bytes() for path in self.root.glob(f"exams/{EXAM}/*/*/*")}

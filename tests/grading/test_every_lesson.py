@@ -24,7 +24,7 @@ def course():
 
 def solved(lesson):
     work = Work(json.loads(lessons.notebook_path(lessons.RELEASE, lesson.name).read_bytes()))
-    return work.write(**{cell.id: cell.node["source"] for cell in lesson.cells if cell.is_learners})
+    return work.write(**{cell.id: cell.node["source"] for cell in lesson.cells if cell.is_editable})
 
 
 @pytest.mark.trial
@@ -60,7 +60,7 @@ def test_dynamo_and_ranks_work_in_the_sandbox(
 @pytest.mark.parametrize("name", NAMES)
 def test_every_answer_is_found_after_any_mix_of_damage(name, tmp_path):
     lesson = Lesson.read(lessons.notebook_path(lessons.SOURCE, name))
-    locked = [cell.id for cell in lesson.cells if not cell.is_learners]
+    locked = [cell.id for cell in lesson.cells if not cell.is_editable]
     answers = {each.answer: "".join(each.answer.node["source"]) for each in lesson.exercises}
     path, chance = tmp_path / "damaged.ipynb", random.Random(0)
     for _ in range(20):

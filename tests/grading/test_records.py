@@ -67,8 +67,8 @@ def test_the_clone_ignores_what_the_manuals_examples_make():
 STOPS_AFTER_UNPACKING = """
 import sys
 from hostwait.cli import main
-from hostwait.lms import collect
-collect._install = lambda *arguments: print(flush=True) or sys.stdin.read()
+from hostwait.lms.collect import collector
+collector._install = lambda *arguments: print(flush=True) or sys.stdin.read()
 main()"""
 
 

@@ -130,7 +130,7 @@ def test_notebooks_solved_with_an_earlier_release_still_pass(old, tmp_path):
                 json.loads(lessons.notebook_path(old / "release", lesson.name).read_bytes())
             )
             work.write(
-                **{cell.id: cell.node["source"] for cell in source.cells if cell.is_learners}
+                **{cell.id: cell.node["source"] for cell in source.cells if cell.is_editable}
             )
             (path := tmp_path / f"{lesson.name}.ipynb").write_text(work.text)
             outcome = runner.run(lesson, path)

@@ -40,7 +40,7 @@ class Assignment:
         return lessons.notebook_path(self.course.source, self.name)
 
     @cached_property
-    def common(self) -> Lesson:
+    def shared_lesson(self) -> Lesson:
         """The lesson that all students share. For an exam, only ids, points and imports apply."""
         return self._read(self.source)
 
@@ -61,25 +61,25 @@ class Assignment:
         return {cell.id for cell in self._graded_cells(student) if cell.role is Role.TEST}
 
     def _graded_cells(self, student: str) -> list[Cell]:
-        return _graded(self.common)
+        return _graded(self.shared_lesson)
 
     def _nodes(self) -> list[Any]:
-        return [cell.node for cell in self.common.cells]
+        return [cell.node for cell in self.shared_lesson.cells]
 
     def register(self) -> None:
         """Update the gradebook's list of cells, so that a fixed test needs no new release."""
         with self.course.gradebook() as gradebook:
-            save_cells(gradebook, self.name, self.name, self._nodes(), self.common.metadata)
+            save_cells(gradebook, self.name, self.name, self._nodes(), self.shared_lesson.metadata)
 
     def lesson(self, student: str) -> Lesson:
-        return self.common
+        return self.shared_lesson
 
     def digest(self, student: str) -> str:
         return self._digest
 
     @cached_property
     def _digest(self) -> str:
-        return lesson_digest(self.common, self.settings.limits)
+        return lesson_digest(self.shared_lesson, self.settings.limits)
 
     def blocking_error(self, student: str) -> str:
         """Return the reason why this student's work cannot be graded, or "" if it can be."""
@@ -143,7 +143,7 @@ class Exam(Assignment):
 
     def _nodes(self) -> list[Any]:
         """Merge the cells of all keys, at their highest points, for the gradebook's single list."""
-        cells = {cell.id: cell for cell in self.common.cells}
+        cells = {cell.id: cell for cell in self.shared_lesson.cells}
         for student in self.folder.manifest.codes:
             for cell in self._graded_cells(student):
                 if cell.points > cells.setdefault(cell.id, cell).points:

@@ -66,11 +66,11 @@ class Course:
         if wanted is None:
             return known
         name = Path(wanted).name
-        if name not in known and (message := self.misnamed().get(name)):
+        if name not in known and (message := self.folder_errors().get(name)):
             raise UserError(message)
         return [lessons.resolve(wanted, known)]
 
-    def misnamed(self) -> dict[str, str]:
+    def folder_errors(self) -> dict[str, str]:
         """Return an error message for each folder in source/ that is not a valid lesson or exam."""
         errors = {}
         for folder in sorted(path for path in self.source.glob("[!.]*") if path.is_dir()):

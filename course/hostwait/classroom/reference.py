@@ -34,7 +34,7 @@ def read_reference(
     return Lesson(path.stem, notebook, files.lesson_files(path.parent))
 
 
-def as_handed_out(directory: CourseDirectory, config: Config, path: Path) -> NotebookNode:
+def released_notebook(directory: CourseDirectory, config: Config, path: Path) -> NotebookNode:
     """Return a source notebook as students get it. The gradebook is not changed."""
     return _converted(directory, config, path.stem, path, all_steps=True)
 

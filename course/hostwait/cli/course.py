@@ -37,7 +37,7 @@ def release(lesson: str | None, no_hints: bool, folder: Path | None) -> None:
     from hostwait.classroom.release import publish
 
     course = Course()
-    every = sorted({*lessons.names(course.source), *course.misnamed()})
+    every = sorted({*lessons.names(course.source), *course.folder_errors()})
     released, refusals = [], []
     for done in publish.release(course, course.lessons(lesson) if lesson else every, not no_hints):
         if done.errors:

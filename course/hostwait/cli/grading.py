@@ -40,7 +40,7 @@ def accept(lesson: str, students: tuple[str, ...], undo: bool) -> None:
     """Let the score of work under review count, once you have looked at it."""
     from hostwait.classroom.course import Course
     from hostwait.classroom.grading import review
-    from hostwait.notebooks.outputs import plain
+    from hostwait.notebooks.outputs import safe_text
 
     course = Course()
     [name] = course.lessons(lesson)
@@ -48,7 +48,7 @@ def accept(lesson: str, students: tuple[str, ...], undo: bool) -> None:
         still = f" Not final yet ({row.withheld})." if row.withheld else ""
         done = "accepted" if row.accepted else "under review"
         line = f"{row.student}: {done} at {_score(row)}.{still}\n  The cause: {row.message}"
-        click.echo(plain(line, limit=len(line)))
+        click.echo(safe_text(line, limit=len(line)))
 
 
 @click.command()
@@ -129,7 +129,7 @@ def _grade(course: "Course", lessons: list[str], options: "GradingOptions") -> N
         listed = "".join(f"\n  {click.format_filename(path)}" for path in strays[:10])
         more = f"\n  and {len(strays) - 10} more" if len(strays) > 10 else ""
         click.echo(f"\nNot graded, for not being in a folder like {place}:{listed}{more}")
-    errors = course.misnamed()
+    errors = course.folder_errors()
     for name in sorted(errors.keys() - lost):
         click.echo(f"\nWarning: {errors[name]}")
     if lost and lessons == course.lessons():
@@ -139,7 +139,7 @@ def _grade(course: "Course", lessons: list[str], options: "GradingOptions") -> N
 def _summary(report: "GradingReport") -> list[str]:
     from collections import Counter
 
-    from hostwait.notebooks.outputs import plain
+    from hostwait.notebooks.outputs import safe_text
     from hostwait.runner.outcome import Status
 
     rows, ran = report.rows, set(report.graded)
@@ -187,7 +187,7 @@ def _summary(report: "GradingReport") -> list[str]:
     if waiting := sum(row.needs_manual_grade for row in rows):
         lines += ["", f"To be marked by hand in Formgrader: {waiting} of these submissions."]
     lines += [f"\nWarning: {warning}" for warning in report.warnings]
-    return [plain(line, limit=len(line)) for line in lines]
+    return [safe_text(line, limit=len(line)) for line in lines]
 
 
 def _score(row: "GradeRow") -> str:

@@ -103,7 +103,7 @@ def export(lesson: str | None, to: str, column: str | None, feedback: Path | Non
         if feedback:
             result.notes += return_zip.write_feedback(course, result.lessons[0], to, feedback)
         if not lesson:
-            result.notes += [course.misnamed()[exam] for exam in course.lost_exams()]
+            result.notes += [course.folder_errors()[exam] for exam in course.lost_exams()]
     _write_stdout(result.text)
     _echo(result.notes, err=True)
 

@@ -18,10 +18,12 @@ from hostwait.notebooks import files
 
 def key(path: Path, lesson: str | None) -> str:
     """Changes with the notebook, the files beside it, the lesson, hostwait or any library."""
-    read = {"": path, **files.support(path.parent)}
+    read = {"": path, **files.usable_files(path.parent)}
     if lesson:
-        read |= {str(each): each for each in files.listing(lessons.RELEASE / lesson)}
-    contents = [(name, files.sha256(each)) for name, each in read.items() if files.is_plain(each)]
+        read |= {str(each): each for each in files.list_files(lessons.RELEASE / lesson)}
+    contents = [
+        (name, files.sha256(each)) for name, each in read.items() if files.is_regular_file(each)
+    ]
     return hashlib.sha256(repr([_installation(), contents]).encode()).hexdigest()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.notebooks.lesson import Lesson, Role
-from hostwait.notebooks.other_releases import is_as_released
+from hostwait.notebooks.other_releases import matches_checksum
 from hostwait.notebooks.reading import SubmittedCell, Unreadable, load, text_of
 
 
@@ -30,7 +30,7 @@ def _own_edition(path: Path, packaged: Lesson | None) -> Lesson | None:
         notebook = load(path)
         # A cell that was pasted in twice is one cell of the lesson.
         nodes = {_marks(node)["grade_id"]: node for node in notebook["cells"] if _marks(node)}
-        blanks = [cell.node for cell in packaged.cells if cell.is_learners] if packaged else []
+        blanks = [cell.node for cell in packaged.cells if cell.is_editable] if packaged else []
         by_checksum = {_marks(node)["checksum"]: node for node in blanks}
         cells = [by_checksum.get(_marks(node).get("checksum"), node) for node in nodes.values()]
         own = Lesson(packaged.name if packaged else path.stem, {**notebook, "cells": cells})
@@ -46,7 +46,7 @@ def _own_edition(path: Path, packaged: Lesson | None) -> Lesson | None:
 
 def _is_as_released(node: Any) -> bool:
     marks, is_code = _marks(node), node["cell_type"] == "code"
-    return is_as_released(
+    return matches_checksum(
         SubmittedCell(text_of(node["source"]), is_code, marks["grade_id"], marks=marks)
     )
 

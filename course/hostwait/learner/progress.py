@@ -110,7 +110,7 @@ def measure(paths: list[Path]) -> Iterator[Progress]:
 
                 wanted = [each for each, _ in references.values() if each]
                 runner = runner or stack.enter_context(Runner(wanted, sandbox=False))
-                outcome = runner.run_rebuilt(lesson, rebuilt, files.support(path.parent))
+                outcome = runner.run_rebuilt(lesson, rebuilt, files.usable_files(path.parent))
                 _judge(lesson, rebuilt, outcome, progress)
                 # A busy machine can cause these, so they may not happen again.
                 is_settled = outcome.status not in (Status.TIMEOUT, Status.CRASHED)
@@ -142,7 +142,7 @@ def _blank(lesson: Lesson, path: Path) -> Progress:
     tasks = [
         Task(firsts.get(cell, cell.id), prompts.get(cell, cell).id, cell.role is Role.WRITTEN)
         for cell in lesson.cells
-        if cell in firsts or cell.role is Role.WRITTEN or (cell.is_learners and cell.points)
+        if cell in firsts or cell.role is Role.WRITTEN or (cell.is_editable and cell.points)
     ]
     return Progress(lesson.name, path, contents.entry(lesson), tasks)
 
@@ -170,7 +170,7 @@ def _altered(lesson: Lesson, cells: list[SubmittedCell]) -> list[str]:
     return [
         cell.id
         for cell in lesson.cells
-        if not cell.is_learners
+        if not cell.is_editable
         if present.isdisjoint(
             " ".join(form.split())
             for form in (cell.released, standalone_markers.without_links(cell.released))

@@ -19,7 +19,7 @@ _IGNORED_NAMES = {"__pycache__", "__MACOSX", "feedback", "Thumbs.db", "desktop.i
 _SKIPPED_ERRNOS = {errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EILSEQ}
 
 
-def listing(folder: Path) -> list[Path]:
+def list_files(folder: Path) -> list[Path]:
     """List the files below a folder, shallowest first, without editor and archiver leftovers."""
     return [path for path, is_file in _entries(folder) if is_file][:MAX_FILES]
 
@@ -33,18 +33,18 @@ def _entries(folder: Path) -> list[tuple[Path, bool]]:
 
     for parent, folders, files in os.walk(folder, onerror=on_error):
         deep = len(Path(parent).relative_to(folder).parts) >= _MAX_DEPTH
-        inside = sorted(filter(is_work, folders))
+        inside = sorted(filter(is_relevant_name, folders))
         folders[:] = [] if deep else [f for f in inside if not os.path.islink(Path(parent, f))]
-        found += [(Path(parent, name), True) for name in sorted(filter(is_work, files))]
+        found += [(Path(parent, name), True) for name in sorted(filter(is_relevant_name, files))]
         found += [(Path(parent, name), False) for name in sorted({*inside} - {*folders})]
     return sorted(found, key=lambda entry: len(entry[0].parts))
 
 
-def is_work(name: str) -> bool:
+def is_relevant_name(name: str) -> bool:
     return not name.startswith(".") and name not in _IGNORED_NAMES
 
 
-def is_plain(path: Path) -> bool:
+def is_regular_file(path: Path) -> bool:
     """Whether it is a readable regular file. A link can expose solutions, and a pipe can hang."""
     return os.path.isfile(path) and not path.is_symlink() and os.access(path, os.R_OK)
 
@@ -70,7 +70,7 @@ def survey(folder: Path, first: Path | None = None) -> tuple[list[Path], dict[st
             ignored[name] = f"more than {MAX_FILES} files were handed in"
         elif is_notebook(path):
             continue
-        elif not is_plain(path):
+        elif not is_regular_file(path):
             ignored[name] = "it is a link, or no ordinary file that can be read"
         elif (size := path.stat().st_size) > bytes_left:
             ignored[name] = f"the files come to more than {MAX_SUPPORT_BYTES >> 20} MB"
@@ -80,7 +80,7 @@ def survey(folder: Path, first: Path | None = None) -> tuple[list[Path], dict[st
     return usable, ignored
 
 
-def support(folder: Path) -> dict[str, Path]:
+def usable_files(folder: Path) -> dict[str, Path]:
     """A submission's usable files by relative path, except in a folder named like a notebook."""
     relative = {path.relative_to(folder): path for path in survey(folder)[0]}
     return {
@@ -94,7 +94,7 @@ def lesson_files(folder: Path) -> dict[str, Path]:
     """The files that are released with a lesson. They are the instructor's, so no limit applies."""
 
     def below(parent: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-        for path in sorted(each for each in parent.iterdir() if is_work(each.name)):
+        for path in sorted(each for each in parent.iterdir() if is_relevant_name(each.name)):
             if path.is_file() and path.suffix != ".ipynb":
                 yield path
             elif path.is_dir() and path.resolve() not in ancestors:  # Links can form a cycle.
@@ -112,9 +112,9 @@ def sha256(path: Path) -> bytes:
 def digest(folder: Path, without: Container[str] = ()) -> str:
     """Hash the names and contents of the files in the folder. Timestamps have no effect."""
     total = hashlib.sha256()
-    for path in (path for path in listing(folder) if path.name not in without):
+    for path in (path for path in list_files(folder) if path.name not in without):
         total.update(os.fsencode(path.relative_to(folder).as_posix()) + b"\0")
-        if is_plain(path) and path.stat().st_size <= MAX_NOTEBOOK_BYTES:
+        if is_regular_file(path) and path.stat().st_size <= MAX_NOTEBOOK_BYTES:
             total.update(sha256(path))
     return total.hexdigest()
 

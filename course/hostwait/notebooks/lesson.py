@@ -37,7 +37,7 @@ class Cell:
         return self.role not in (Role.PROSE, Role.WRITTEN)
 
     @property
-    def is_learners(self) -> bool:
+    def is_editable(self) -> bool:
         return self.role in (Role.PREDICTION, Role.ANSWER, Role.WRITTEN)
 
     @property

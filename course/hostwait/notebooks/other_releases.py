@@ -14,7 +14,7 @@ from hostwait.notebooks.review_reasons import ReviewReason
 from hostwait.notebooks.standalone_markers import without_links
 
 
-def is_as_released(found: SubmittedCell) -> bool:
+def matches_checksum(found: SubmittedCell) -> bool:
     """Whether the cell is unedited: it matches the checksum that nbgrader stored at release."""
     marks: Mapping[str, Any] = found.marks
     grade, solution = bool(marks.get("grade")), bool(marks.get("solution"))
@@ -46,13 +46,13 @@ def differences(
 ) -> Iterator[ReviewReason]:
     """Yield review reasons for cells that the lesson changed (`stale`) or has `removed` since."""
     for found in removed:
-        if found.marks.get("solution") and found.is_code and not is_as_released(found):
+        if found.marks.get("solution") and found.is_code and not matches_checksum(found):
             cause = f"The notebook answers {found.grade_id[:80]}, which the lesson no longer has."
             yield ReviewReason(cause, hides_work=True)
     for cell, found in stale.items():
         if (
             cell.is_code
-            and not cell.is_learners
+            and not cell.is_editable
             and normalized_source(found.source) == normalized_source(cell.released)
         ):
             continue
@@ -75,7 +75,7 @@ def note_missing(
     seen = {
         cell
         for cell, copy in found.items()
-        if not cell.is_learners or cell.id in (copy.id, copy.grade_id)
+        if not cell.is_editable or cell.id in (copy.id, copy.grade_id)
     }.union(answered)
     for exercise in lesson.exercises:
         if exercise.answer and seen.isdisjoint([exercise.answer, *exercise.tests]):
@@ -84,7 +84,7 @@ def note_missing(
             )
     for before, cell in pairwise(lesson.cells):
         has_prompt = before in seen and before.id.startswith(cell.id)
-        if cell.is_learners and cell.points and cell not in seen and not has_prompt:
+        if cell.is_editable and cell.points and cell not in seen and not has_prompt:
             result.doubts.append(f"{cell.id} has no answer. {cause}")
 
 

@@ -23,7 +23,7 @@ _SAFE_IMG = re.compile(
 )
 
 
-def plain(text: object, limit: int = MAX_CHARACTERS) -> str:
+def safe_text(text: object, limit: int = MAX_CHARACTERS) -> str:
     """Truncate text and remove terminal escape codes, which could alter the instructor's screen."""
     if not isinstance(text, str):
         return ""
@@ -50,7 +50,7 @@ def clean(outputs: object, budget: int) -> list[Output]:
     for output in outputs[: MAX_OUTPUTS + 1] if isinstance(outputs, list) else []:
         match output:
             case {"name": "stdout" | "stderr" as name, "text": text}:
-                kept.append(stream(plain(text, MAX_CHARACTERS + len(CUT)), name))
+                kept.append(stream(safe_text(text, MAX_CHARACTERS + len(CUT)), name))
             case {"data": dict(data)}:
                 kept.append({"output_type": "display_data", "data": _safe(data), "metadata": {}})
             case _:
@@ -66,7 +66,7 @@ def size(outputs: list[Output]) -> int:
 
 
 def _safe(data: dict[str, Any]) -> dict[str, str]:
-    text = plain(data.get("text/plain"))
+    text = safe_text(data.get("text/plain"))
     for kind in PICTURES:
         picture = data.get(kind)
         if not isinstance(picture, str) or not 0 < len(picture) <= MAX_PICTURE_BYTES:

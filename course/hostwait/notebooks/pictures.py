@@ -37,7 +37,7 @@ class PictureLoader:
 
     @cached_property
     def _files(self) -> dict[str, Path]:
-        return files.support(self.folder)
+        return files.usable_files(self.folder)
 
     def gather(self, markdown: str, attached: object) -> tuple[str, Attachments]:
         """Return the text, with each picture replaced by a `REFERENCE` or `LOST`, and the data."""

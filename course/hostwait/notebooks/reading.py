@@ -80,7 +80,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def _text(path: Path, name: str) -> str:
-    if not files.is_plain(path):
+    if not files.is_regular_file(path):
         raise Unreadable(f"{name} is not an ordinary file that can be read. Put the file there.")
     if path.stat().st_size > files.MAX_NOTEBOOK_BYTES:
         raise Unreadable(f"{name} is larger than {files.MAX_NOTEBOOK_BYTES >> 20} MB. {_SHRINK}")

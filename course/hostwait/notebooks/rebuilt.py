@@ -26,7 +26,7 @@ class RebuiltCell:
 
     @property
     def from_lesson(self) -> bool:
-        return self.cell is not None and not self.cell.is_learners
+        return self.cell is not None and not self.cell.is_editable
 
 
 @dataclass

@@ -71,17 +71,17 @@ class _Rebuilder:
     def rebuild(self) -> RebuiltNotebook:
         self._match_cells()
         for cell in self.lesson.cells:
-            if not cell.is_learners:
+            if not cell.is_editable:
                 self._restore_locked(cell)
         self._note_order()
         for cell in self.lesson.cells:
-            if cell.is_learners:
+            if cell.is_editable:
                 self._collect_answer(cell)
         for cell in self.lesson.cells:
-            if cell.is_learners and cell not in self.sources:
+            if cell.is_editable and cell not in self.sources:
                 self._find_by_name(cell)
         for cell in self.lesson.cells:
-            if cell.is_learners and cell not in self.sources:
+            if cell.is_editable and cell not in self.sources:
                 self._find_by_position(cell)
         self._note_repairs()
         self._assemble()
@@ -104,7 +104,7 @@ class _Rebuilder:
             elif "checksum" in found.marks:
                 self.removed.append(found)
         # An earlier release's unedited prompts, tests and stubs are not the learner's work.
-        for found in filter(other_releases.is_as_released, self.removed):
+        for found in filter(other_releases.matches_checksum, self.removed):
             self.dropped.add(found)
             if found.is_code and not (found.marks.get("grade") or found.marks.get("solution")):
                 self.old_helpers.append(found)
@@ -123,7 +123,7 @@ class _Rebuilder:
         self.dropped.update(intact)  # An edited copy is treated as a cell that the learner added.
         if intact:
             return
-        if other_releases.is_as_released(kept):
+        if other_releases.matches_checksum(kept):
             self.stale[cell] = kept
             if cell.role is Role.TEST or not kept.is_code:
                 return
@@ -143,7 +143,7 @@ class _Rebuilder:
             return
         filled = [found for found in copies if not _is_blank(found, cell)]
         if not cell.is_code:  # An unedited stub from another release is also blank.
-            filled = [found for found in filled if not other_releases.is_as_released(found)]
+            filled = [found for found in filled if not other_releases.matches_checksum(found)]
         elif cell.checksum and copies[0].marks.get("checksum", cell.checksum) != cell.checksum:
             self.stale[cell] = copies[0]
         self.dropped.update(set(copies) - set(filled))
@@ -287,7 +287,7 @@ class _Rebuilder:
             (gone, "Missing cells were added from the lesson"),
             ([c for c in cells if len(self.copies[c]) > 1], "Duplicated cells were resolved"),
             (
-                [c for c in present if not c.is_learners and self._differs(c)],
+                [c for c in present if not c.is_editable and self._differs(c)],
                 "Locked cells that differed from the lesson's were restored",
             ),
             (
@@ -346,7 +346,7 @@ class _Rebuilder:
         if cell.role in (Role.DEMONSTRATION, Role.PREDICTION):
             run = RunPolicy.IF_NEEDED
         blank = self.chosen[cell].source if cell in self.chosen and cell.is_code else cell.source
-        source = self.sources.get(cell, blank) if cell.is_learners else cell.source
+        source = self.sources.get(cell, blank) if cell.is_editable else cell.source
         pieces = [RebuiltCell(source, cell.is_code, run, cell)]
         if added := self.edits.get(cell):
             is_code = cell.is_code or self.chosen[cell].is_code

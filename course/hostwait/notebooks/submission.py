@@ -71,7 +71,7 @@ def _add_support_files(
 
 def _notebooks(folder: Path, lesson: Lesson) -> list[Path]:
     """List the notebooks, most likely first: the lesson's name, then the highest copy number."""
-    found = files.listing(folder)
+    found = files.list_files(folder)
     notebooks = [path for path in found if files.is_notebook(path)] or [
         path for path in found if path.stem == lesson.name and path.suffix in ("", ".json", ".txt")
     ]

@@ -17,16 +17,16 @@ class Failure(NamedTuple):
     mistake: str
     diagnosis: str
     revealed: str = ""
-    lack: str = ""  # What was wanted that the learner's own machine may have.
+    missing_resource: str = ""  # What was wanted that the learner's own machine may have.
 
     @property
-    def gist(self) -> str:
-        return self.lack or self.diagnosis.partition("\n")[0][:200].rstrip(".") + "."
+    def summary(self) -> str:
+        return self.missing_resource or self.diagnosis.partition("\n")[0][:200].rstrip(".") + "."
 
 
 def diagnose(error: BaseException, learners: dict[str, Any], hidden: bool) -> Failure:
     """`learners` is the namespace of the learner's cells, which tells their frames from ours."""
-    return _describe(error, learners, hidden)._replace(lack=_lack(error, hidden))
+    return _describe(error, learners, hidden)._replace(missing_resource=_lack(error, hidden))
 
 
 def _lack(error: BaseException | None, hidden: bool) -> str:

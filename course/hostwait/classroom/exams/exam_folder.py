@@ -86,8 +86,8 @@ class ExamFolder:
     def owners(self, submitted: Path) -> list[str]:
         """Return the students whose paper codes appear in a submission's notebooks."""
         found = set()
-        for path in files.listing(submitted):
-            if files.is_plain(path) and path.stat().st_size <= files.MAX_NOTEBOOK_BYTES:
+        for path in files.list_files(submitted):
+            if files.is_regular_file(path) and path.stat().st_size <= files.MAX_NOTEBOOK_BYTES:
                 # Removing zero bytes lets the pattern also match in a UTF-16 file.
                 found.update(CODE.findall(path.read_bytes().replace(b"\0", b"")))
         codes = self.manifest.codes

@@ -22,7 +22,7 @@ from hostwait.classroom.course import Course
 from hostwait.classroom.exams import exam_folder, printing
 from hostwait.classroom.identity import roster_ids
 from hostwait.classroom.plugins.grade_submission import cores
-from hostwait.classroom.reference import as_handed_out
+from hostwait.classroom.reference import released_notebook
 from hostwait.errors import UserError
 from hostwait.exams import cells, kinds, paper
 from hostwait.lessons import LAST_LESSON
@@ -234,7 +234,7 @@ def _write_paper(course: Course, name: str, secret: str, student: str, full_name
     key, handed_out, solved_page, page = _files(folder, student)
     hidden_seed = int(_derive(secret, "inputs", student)[:7], 16)
     _write(key, json.dumps(cells.key(name, student, code, items, hidden_seed), indent=1) + "\n")
-    notebook = as_handed_out(course.directory, course.config, key)
+    notebook = released_notebook(course.directory, course.config, key)
     _write(handed_out, json.dumps(notebook, indent=1, sort_keys=True) + "\n")
     for path, solved in ((solved_page, True), (page, False)):
         _write(path, printing.page(name, printing.Paper(student, full_name, code, items), solved))

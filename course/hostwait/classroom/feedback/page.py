@@ -20,7 +20,7 @@ from hostwait.classroom.feedback import comments
 from hostwait.classroom.grading.record import GradingRecord, checker_digest
 from hostwait.classroom.grading.results import GradeRow, Status
 from hostwait.notebooks.lesson import Cell, Lesson, Role
-from hostwait.notebooks.outputs import is_picture, plain
+from hostwait.notebooks.outputs import is_picture, safe_text
 from hostwait.notebooks.pictures import reference
 from hostwait.notebooks.reading import text_of
 from hostwait.render import templates
@@ -87,11 +87,11 @@ def _sections(lesson: Lesson, row: GradeRow) -> list[_Section]:
 
 def _output(output: dict[str, Any]) -> tuple[str, str]:
     if output["output_type"] == "error":
-        return "error", plain("\n".join(output["traceback"]))
+        return "error", safe_text("\n".join(output["traceback"]))
     data = output.get("data", {})
     if is_picture(markup := text_of(data.get("text/html"))):
         return "picture", Markup(markup)
-    return "text", plain(text_of(output.get("text") or data.get("text/plain"))).rstrip()
+    return "text", safe_text(text_of(output.get("text") or data.get("text/plain"))).rstrip()
 
 
 def _written_answer(cell: Cell) -> Markup:

@@ -77,7 +77,7 @@ def grade(
         done, total = 0, sum(len(grading.pending) for grading in gradings)
         if active:
             # The runner is entered after the pool, so it closes first and stops running notebooks.
-            references = [assignment.common for assignment in active]
+            references = [assignment.shared_lesson for assignment in active]
             runner = active[0].settings.runner(course.directory, references, options.sandbox)
             stack.enter_context(runner)
             progress(done, total)
@@ -96,8 +96,10 @@ def misplaced_notebooks(course: Course) -> list[Path]:
     expected = {course.submitted(student, name) for student in students for name in names}
     found = []
     for parent, folders, filenames in os.walk(course.root / course.directory.submitted_directory):
-        folders[:] = [f for f in folders if files.is_work(f) and Path(parent, f) not in expected]
-        found += [Path(parent, name) for name in filenames if files.is_work(name)]
+        folders[:] = [
+            f for f in folders if files.is_relevant_name(f) and Path(parent, f) not in expected
+        ]
+        found += [Path(parent, name) for name in filenames if files.is_relevant_name(name)]
     return sorted(filter(files.is_notebook, found))
 
 
@@ -172,7 +174,7 @@ class _Grading:
 
     def run(self, runner: Runner, pool: ThreadPoolExecutor, jobs: int) -> Iterator[None]:
         """Grade the pending submissions, and yield once after each."""
-        model = pool.submit(runner.run, self.assignment.common, self.assignment.source)
+        model = pool.submit(runner.run, self.assignment.shared_lesson, self.assignment.source)
         batch: list[tuple[GradedSubmission, Path]] = []
         saved = time.monotonic()
         futures = (pool.submit(self._grade, runner, student) for student in self.pending)

@@ -23,7 +23,7 @@ class UncertainTime(ValueError):
 
 def timestamp_text(folder: Path) -> str:
     """Return the text of a submission's timestamp.txt, or "" if there is no such file."""
-    if not files.is_plain(folder / TIMESTAMP):
+    if not files.is_regular_file(folder / TIMESTAMP):
         return ""
     with (folder / TIMESTAMP).open(encoding="utf-8-sig") as file:
         return file.read(200).strip()

@@ -87,9 +87,9 @@ class GradingRecord:
             return None
 
 
-def work_in(folder: Path) -> list[Path]:
+def student_files(folder: Path) -> list[Path]:
     """Return the student's own files in a submission, without nbgrader's receipts."""
-    return [path for path in files.listing(folder) if path.name not in RECEIPTS]
+    return [path for path in files.list_files(folder) if path.name not in RECEIPTS]
 
 
 def work_digest(folder: Path) -> str:

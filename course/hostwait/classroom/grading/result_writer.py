@@ -74,8 +74,8 @@ class ResultWriter:
         """Write a student's autograded files to a temporary folder, which `publish` then moves."""
         name, folder = self.name, Path(tempfile.mkdtemp(dir=self._staging), "new")
         folder.mkdir()
-        support = files.support(self.course.submitted(student, name))
-        support |= files.support(self.course.source / name)
+        support = files.usable_files(self.course.submitted(student, name))
+        support |= files.usable_files(self.course.source / name)
         files.copy(
             {key: path for key, path in support.items() if key.split("/")[0] != RECORD}, folder
         )
@@ -100,7 +100,9 @@ class ResultWriter:
         name, student = self.name, row.student
         source, target = self.course.autograded(student, name), self.course.feedback(student, name)
         submitted = self.course.submitted(student, name)
-        receipts = {each: submitted / each for each in RECEIPTS if files.is_plain(submitted / each)}
+        receipts = {
+            each: submitted / each for each in RECEIPTS if files.is_regular_file(submitted / each)
+        }
         # nbgrader's exchange and Formgrader compare these copies with the submission's own.
         for copies in (source, target):
             if copies.is_dir() and _digests(copies) != _digests(submitted):
@@ -135,4 +137,8 @@ class ResultWriter:
 
 
 def _digests(folder: Path) -> dict[str, bytes]:
-    return {each: files.sha256(folder / each) for each in RECEIPTS if files.is_plain(folder / each)}
+    return {
+        each: files.sha256(folder / each)
+        for each in RECEIPTS
+        if files.is_regular_file(folder / each)
+    }

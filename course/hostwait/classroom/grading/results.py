@@ -21,12 +21,18 @@ from hostwait.classroom.grading.lateness import (
 )
 from hostwait.classroom.grading.marks import StudentMarks, due_date, read_marks
 from hostwait.classroom.grading.origin import Origin
-from hostwait.classroom.grading.record import RECEIPTS, RECORD, TIMESTAMP, GradingRecord, work_in
+from hostwait.classroom.grading.record import (
+    RECEIPTS,
+    RECORD,
+    TIMESTAMP,
+    GradingRecord,
+    student_files,
+)
 from hostwait.errors import command
 from hostwait.runner.outcome import Status, Verdict
 
 # Imported names that other modules also import from here.
-__all__ = ["RECEIPTS", "TIMESTAMP", "GradingRecord", "Status", "Verdict", "work_in"]
+__all__ = ["RECEIPTS", "TIMESTAMP", "GradingRecord", "Status", "Verdict", "student_files"]
 
 _NO_DATE = f"{TIMESTAMP} holds no date, so lateness is unknown."
 _UNCERTAIN = (
@@ -154,7 +160,7 @@ class _GradeReader:
             student, name, Status.MISSING, None, maximum, points=points, enrolled_as=enrolled_as
         )
         submitted, autograded = course.submitted(student, name), course.autograded(student, name)
-        if not work_in(submitted):
+        if not student_files(submitted):
             return replace(row, message="Nothing was handed in.")
         origin = Origin.read(submitted)
         row = replace(row, late=bool(origin.late and not extension))
@@ -188,7 +194,7 @@ class _GradeReader:
         elif course.uses_hostwait or (autograded / RECORD).exists():
             return f"Its {RECORD} is missing or damaged. {run}"
         else:  # Plain nbgrader graded it and wrote no record, so compare modification times.
-            inputs = [*work_in(submitted), *work_in(course.source / name)]
+            inputs = [*student_files(submitted), *student_files(course.source / name)]
             if any(path.lstat().st_mtime > notebook.stat().st_mtime for path in inputs):
                 return f"The work or the lesson is newer than its grade. {run}"
         tests = assignment.tests(student)

@@ -72,7 +72,7 @@ class FinalScores(ExportPlugin):
         if name in course.lessons():
             return results.rows(course, name)
         if name in course.lost_exams():
-            raise UserError(course.misnamed()[name])
+            raise UserError(course.folder_errors()[name])
         return [_gradebook_row(gradebook, assignment, student.id) for student in gradebook.students]
 
 

@@ -33,12 +33,12 @@ class _Button(Exporter):
 
     def _convert_notebooks(self, converter: BaseConverter) -> None:
         course = Course.of(converter.coursedir, converter.config)
-        misnamed, wanted = course.misnamed(), course.directory.assignment_id
+        folder_errors, wanted = course.folder_errors(), course.directory.assignment_id
         try:
-            if wanted in misnamed and exam_folder.is_placeholder(course.source / wanted):
-                raise UserError(misnamed[wanted])
+            if wanted in folder_errors and exam_folder.is_placeholder(course.source / wanted):
+                raise UserError(folder_errors[wanted])
             for name in course.lessons():
-                if (name == wanted or fnmatchcase(name, wanted)) and name not in misnamed:
+                if (name == wanted or fnmatchcase(name, wanted)) and name not in folder_errors:
                     self.run_lesson(converter, course, name)
         except UserError as error:
             converter.log.error("%s", error)

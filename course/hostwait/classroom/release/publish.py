@@ -55,12 +55,12 @@ def release(course: Course, names: Sequence[str], hints: bool = True) -> Iterato
 
 def _static_errors(assignment: Assignment) -> list[str]:
     course, name = assignment.course, assignment.name
-    if error := course.misnamed().get(name):
+    if error := course.folder_errors().get(name):
         return [error]
     if name in course.exams():
         return [f"It is an exam, whose papers are in {course.root / 'exams' / name / 'papers'}."]
     try:
-        return _name_errors(name) or release_checks.check_source(assignment.common)
+        return _name_errors(name) or release_checks.check_source(assignment.shared_lesson)
     except UserError as error:
         return [str(error)]
 

@@ -55,7 +55,7 @@ def check_by_grading(assignments: Sequence[Assignment]) -> Iterator[list[str]]:
     """Grade each lesson like a submission: once with model answers, and once with blank ones."""
     if not assignments:
         return
-    first, references = assignments[0], [assignment.common for assignment in assignments]
+    first, references = assignments[0], [assignment.shared_lesson for assignment in assignments]
     # This is the instructor's own code, so it may run on a machine that has no sandbox.
     runner = first.settings.runner(first.course.directory, references, not unavailable())
     with ThreadPoolExecutor(cores()) as pool, runner:
@@ -63,8 +63,8 @@ def check_by_grading(assignments: Sequence[Assignment]) -> Iterator[list[str]]:
 
 
 def _run(runner: Runner, assignment: Assignment) -> list[str]:
-    lesson, cells = assignment.common, read_cells(assignment.source)
-    answers = {cell.id: cell.source for cell in lesson.cells if cell.is_learners}
+    lesson, cells = assignment.shared_lesson, read_cells(assignment.source)
+    answers = {cell.id: cell.source for cell in lesson.cells if cell.is_editable}
     stubs = [replace(cell, source=answers.get(cell.grade_id, cell.source)) for cell in cells]
     try:
         model, blank = (

@@ -11,7 +11,7 @@ from hostwait.classroom.exams import exam_folder
 from hostwait.classroom.grading import result_writer
 from hostwait.classroom.grading.marks import due_date
 from hostwait.classroom.grading.origin import ORIGIN, Origin
-from hostwait.classroom.grading.results import TIMESTAMP, work_in
+from hostwait.classroom.grading.results import TIMESTAMP, student_files
 from hostwait.classroom.lms_store import LmsStore
 from hostwait.errors import UserError
 from hostwait.lms import moodle
@@ -196,12 +196,12 @@ def _install(course: Course, item: Collected, lesson: str, staged: Path) -> None
 
 def _time_of(folder: Path) -> bytes:
     path = folder / TIMESTAMP
-    return path.read_bytes() if files.is_plain(path) else b""
+    return path.read_bytes() if files.is_regular_file(path) else b""
 
 
 def _file_hashes(folder: Path) -> dict[Path, bytes]:
     return {
         path.relative_to(folder): files.sha256(path)
-        for path in work_in(folder)
-        if files.is_plain(path)
+        for path in student_files(folder)
+        if files.is_regular_file(path)
     }

@@ -226,7 +226,7 @@ def _fill(
                 filled.changed.append(student)
                 changes += [f"{student} from {line[index]} to {score}"] * bool(line[index])
             if row.final_score > row.max_score:
-                groups["Above the maximum, which Moodle would skip"].append(student)
+                groups["Above the maximum, which Canvas accepts and Moodle skips"].append(student)
             line.cells[index] = score
             filled.students.append(student)
     ours = usual_maximum(rows)

@@ -13,7 +13,7 @@ from hostwait.classroom.assignment import Assignment
 from hostwait.classroom.course import Course
 from hostwait.classroom.grading import autograde, results
 from hostwait.classroom.grading.results import GradeRow, Status, Verdict
-from hostwait.classroom.reference import as_handed_out
+from hostwait.classroom.reference import released_notebook
 from hostwait.notebooks import files
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
@@ -84,8 +84,8 @@ def _visible_parts(
 
     The results come from a run of the released lesson, so they reveal nothing about hidden tests.
     """
-    course, full = assignment.course, assignment.common
-    notebook = as_handed_out(course.directory, course.config, assignment.source)
+    course, full = assignment.course, assignment.shared_lesson
+    notebook = released_notebook(course.directory, course.config, assignment.source)
     released = Lesson(full.name, notebook, full.support)
     with assignment.settings.runner(course.directory, [released], sandboxed) as runner:
         outcome = runner.run(released, course.submitted(row.student, full.name))
@@ -102,8 +102,8 @@ def _copy_submission(submission: Path, folder: Path) -> None:
     folder.mkdir(parents=True)
     work = {
         path.relative_to(submission).as_posix(): path
-        for path in results.work_in(submission)
-        if files.is_plain(path)
+        for path in results.student_files(submission)
+        if files.is_regular_file(path)
     }
     files.copy(work, folder)
 

@@ -193,7 +193,7 @@ class Execution:
         self._output_budget -= outputs.size(reply.shown)
         if any(failure.reason == "memory" for failure in reply.failures.values()):
             raise out_of_memory(self.limits)
-        if any(failure.lack == FULL_DISK for failure in reply.failures.values()):
+        if any(failure.missing_resource == FULL_DISK for failure in reply.failures.values()):
             self.shortage = FULL_DISK
         elif reply.failure:
             self._note_shortage(worker)
@@ -212,14 +212,16 @@ class Execution:
             return
         cell = piece.cell if piece.from_lesson else None
         if cell and cell.role is Role.GIVEN and cell.id.startswith(("setup", "given_")):
-            self._note(Status.REVIEW, f"The lesson's cell {cell.id} failed: {reply.failure.gist}")
-        if cell in self.tamper_check.failing and not reply.failure.lack:
+            self._note(
+                Status.REVIEW, f"The lesson's cell {cell.id} failed: {reply.failure.summary}"
+            )
+        if cell in self.tamper_check.failing and not reply.failure.missing_resource:
             return  # The cell also fails without a learner's code, so this is expected.
         for line, failure, is_own in lost_points.unrelated_failures(
             self.lesson, piece, reply.failures
         ):
             where = f"{lost_points.title(piece)} failed{f' on line {line}' if line else ''}"
-            self._note_review_reason(piece, f"{where}: {failure.gist}", exclude_own=is_own)
+            self._note_review_reason(piece, f"{where}: {failure.summary}", exclude_own=is_own)
             repair = f"{where}. The lines after it were run all the same."
             if lost_points.defines_more(piece, line) and not is_own and repair not in self.repairs:
                 self.repairs.append(repair)
@@ -248,8 +250,10 @@ class Execution:
             reply = self._ask(worker, kind="hidden", source=cell.source, after_line=after, **step)
             if not reply.failure:
                 shown.append(outputs.stream("Passed: the hidden tests.\n"))
-        if reply.failure and reply.failure.lack:
-            self.review_reasons.append(ReviewReason(reply.failure.lack, frozenset([exercise.name])))
+        if reply.failure and reply.failure.missing_resource:
+            self.review_reasons.append(
+                ReviewReason(reply.failure.missing_resource, frozenset([exercise.name]))
+            )
         self._record_verdict(piece, reply.failure, reply.value)
 
     def _record_verdict(

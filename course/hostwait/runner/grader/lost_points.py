@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import dependent_lines, first_line, names, statement_at, statements
-from hostwait.notebooks.outputs import plain
+from hostwait.notebooks.outputs import safe_text
 from hostwait.notebooks.rebuilt import RebuiltCell
 from hostwait.notebooks.review_reasons import ReviewReason
 from hostwait.runner.diagnosis import Failure
@@ -14,7 +14,7 @@ from hostwait.runner.outcome import Verdict
 def title(piece: RebuiltCell) -> str:
     if piece.cell:
         return f"The cell {piece.cell.id}"
-    first = plain(piece.source.strip().partition("\n")[0][:50])
+    first = safe_text(piece.source.strip().partition("\n")[0][:50])
     return f"The cell that begins `{first}`"
 
 
@@ -29,7 +29,7 @@ def unrelated_failures(
     answer_lines, _ = dependent_lines(piece.source, answers)
     is_answer = piece.cell is not None and piece.cell.role is Role.ANSWER
     for line, failure in failures.items():
-        if failure.lack:
+        if failure.missing_resource:
             yield line, failure, False
         elif piece.source.lstrip().startswith("%%") or not line:
             if failure.reason != "not-attempted" and not (piece.from_lesson and answer_lines):

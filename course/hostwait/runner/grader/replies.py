@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hostwait.notebooks import outputs
-from hostwait.notebooks.outputs import Output, plain
+from hostwait.notebooks.outputs import Output, safe_text
 from hostwait.runner.diagnosis import Failure
 from hostwait.runner.limits import WorkerStopped
 from hostwait.runner.outcome import Status
@@ -48,12 +48,12 @@ def _failure(sent: object) -> tuple[int, Failure]:
     match sent:
         case [int(line), kind, reason, mistake, diagnosis, revealed, lack]:
             why = _short(kind), _short(reason) or "raised", _short(mistake)
-            return line, Failure(*why, plain(diagnosis), plain(revealed), _short(lack))
+            return line, Failure(*why, safe_text(diagnosis), safe_text(revealed), _short(lack))
     raise _invalid_reply()
 
 
 def _short(text: object) -> str:
-    return plain(text[:200]) if isinstance(text, str) else ""
+    return safe_text(text[:200]) if isinstance(text, str) else ""
 
 
 def _invalid_reply() -> WorkerStopped:

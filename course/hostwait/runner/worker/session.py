@@ -11,7 +11,7 @@ from typing import Any
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
 from IPython.display import display
 
-from hostwait.notebooks.outputs import plain
+from hostwait.notebooks.outputs import safe_text
 from hostwait.runner.diagnosis import diagnose
 from hostwait.runner.worker.namespaces import Namespaces, Statement
 from hostwait.runner.worker.shell import CAPTURE, CapturedStream, Shell
@@ -60,7 +60,7 @@ class Session:
     def _failure(self, line: int, error: BaseException, kind: str) -> list[Any]:
         self.monitor.restore_builtins()
         found = diagnose(error, self.names.learner_globals, hidden=kind in ("hidden", "dummy"))
-        return [line, *map(plain, found)]
+        return [line, *map(safe_text, found)]
 
     def _run_learner(self, step: Step) -> dict[str, Any]:
         errors = self.shell.run_past_errors(step["source"])

@@ -49,7 +49,7 @@ class OutputCapture:
             self._cut()
 
     def show(self, bundle: dict[str, Any]) -> None:
-        data = {"text/plain": outputs.plain(bundle.get("text/plain"))}
+        data = {"text/plain": outputs.safe_text(bundle.get("text/plain"))}
         for kind, value in bundle.items():
             if kind.startswith("image/") and isinstance(value, str | bytes):
                 data[kind] = value if isinstance(value, str) else base64.b64encode(value).decode()
