@@ -72,4 +72,4 @@ def test_every_answer_is_found_after_any_mix_of_damage(name, tmp_path):
         path.write_text((work.strip() if chance.random() < 0.5 else work).text)
         rebuilt = rebuild_submission(lesson, path)
         assert {p.cell: p.source for p in rebuilt.pieces if p.cell in answers} == answers
-        assert not rebuilt.amiss
+        assert not rebuilt.review_reasons
