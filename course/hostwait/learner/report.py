@@ -8,7 +8,7 @@ from typing import Any
 from hostwait.errors import command
 from hostwait.learner import folder as folders
 from hostwait.learner.progress import Progress, State, Task
-from hostwait.notebooks.editions import is_as_released
+from hostwait.notebooks.other_releases import matches_checksum
 from hostwait.notebooks.reading import Unreadable, read_cells
 
 VERSION = 1
@@ -82,7 +82,7 @@ def _worked_copy(progress: Progress) -> Path | None:
     for copy in reversed(folders.fresh_copies(progress.path)):
         with suppress(Unreadable):
             answers = [cell for cell in read_cells(copy) if cell.marks.get("solution")]
-            if not all(map(is_as_released, answers)):
+            if not all(map(matches_checksum, answers)):
                 return copy
     return None
 
