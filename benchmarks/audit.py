@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from hostwait.audit.sources import Settings, recording
-from hostwait.render.digest import Digest
+from hostwait.audit.backends import Settings, recording
+from hostwait.render.report.audit_report import Digest
 from hostwait.trace import Trace
 from hostwait.trace.log import Log, Step
 from hostwait.trace.replay import replay

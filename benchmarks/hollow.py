@@ -81,14 +81,14 @@ def on_hollow(sizes: list[tuple[int, int]]) -> tuple[list[float], int]:
     """The time for each width and batch, and the most RAM used. Models start on the host."""
     times = []
     for width, batch in sizes:
-        with hollow.recording(Trace(), gpus=1, memory=4 << 40):
+        with hollow.record_into(Trace(), gpus=1, memory=4 << 40):
             times.append(three_steps(llama(width).cuda(), batch))
     return times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 
 
 def on_fake_tensors() -> float:
     # Backward on fake CUDA tensors needs a device. This one has none of our wrappers.
-    from hostwait.hollow import build, runtime
+    from hostwait.hollow.driver import build, runtime
 
     runtime.Runtime(build.built())
     import torch

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hostwait.checks.counter import count_scalar_reads
     from hostwait.recording import limit_waits, record, run_ranks
-    from hostwait.render.display import compare
+    from hostwait.render.timeline.display import compare
     from hostwait.simulator import clock_ms, device_work, host_work, simulate
 
 __all__ = [

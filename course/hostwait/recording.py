@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hostwait.render.display import Ranks, Timeline
-from hostwait.render.refusal import refusal
+from hostwait.render.objections import refusal
+from hostwait.render.timeline.display import Ranks, Timeline
+from hostwait.trace.concurrency_monitor import watching
 from hostwait.trace.verdict import judge
-from hostwait.trace.witness import watching
 
 _MOST_RANKS = 64
 
@@ -19,7 +19,7 @@ def record() -> Iterator[Timeline]:
     trace = Timeline()
     hollow = sys.modules.get("hostwait.hollow")  # Not imported here, as few programs need it.
     if hollow and hollow.is_started():
-        source = hollow.recording(trace)
+        source = hollow.record_into(trace)
     else:
         from hostwait import simulator
 
@@ -48,7 +48,9 @@ def run_ranks(function: Callable[..., Any], /, *args: Any, world_size: int = 2) 
 
     Each rank has a host and a simulated GPU of its own. Returns their `results` and `traces`.
     """
-    from hostwait.simulator import ranks  # Some builds of torch have no torch.distributed.
+    from hostwait.simulator.distributed import (
+        ranks,  # Some builds of torch have no torch.distributed.
+    )
 
     if not callable(function):
         raise TypeError(f"run_ranks needs a function of the rank, but got {function!r}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hostwait
-from hostwait.render.digest import Digest
+from hostwait.render.report.audit_report import Digest
 from hostwait.trace import RACES, Cause, Site, WaitKind
 from hostwait.trace.log import Kernel, Log, Step, Sync, Work
 from hostwait.trace.replay import replay

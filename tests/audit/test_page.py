@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hostwait.render import page as report_page
-from hostwait.render.digest import Digest
+from hostwait.render.report import page as report_page
+from hostwait.render.report.audit_report import Digest
 from hostwait.trace import Cause, Site, WaitKind
 from hostwait.trace.log import Enter, Kernel, Leave, Log, Step, Sync, Work
 from hostwait.trace.replay import replay

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hostwait.audit import events
-from hostwait.audit.profile import read_profile
+from hostwait.audit.profiler import events
+from hostwait.audit.profiler.reader import read_profile
 from hostwait.cli import main
 from hostwait.errors import UserError
 from hostwait.trace import Finding, FindingKind, Site, Unknown

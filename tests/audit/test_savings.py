@@ -6,13 +6,13 @@ import pytest
 import torch
 
 import hostwait
-from hostwait.audit.profile import read_run
-from hostwait.render.digest import Digest
+from hostwait.audit.profiler.reader import read_run
+from hostwait.render.report.audit_report import Digest
 from hostwait.trace import Cause, WaitKind
+from hostwait.trace.analysis.savings import Folded
 from hostwait.trace.log import Follow, Kernel, Log, Record, Sync, Work
 from hostwait.trace.replay import duration, replay
 from hostwait.trace.run import Process, Run
-from hostwait.trace.savings import Folded
 
 # Each wait, and what a user would put in its place.
 WAITS = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hostwait.audit.profile import read_run
-from hostwait.render.digest import Digest
+from hostwait.audit.profiler.reader import read_run
+from hostwait.render.report.audit_report import Digest
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 

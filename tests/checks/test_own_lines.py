@@ -8,8 +8,8 @@ import torch
 
 from hostwait import checks
 from hostwait.checks import testing
-from hostwait.checks.errors import _did_not_run
 from hostwait.checks.history import Run
+from hostwait.checks.messages.errors import _did_not_run
 from lessons.cells import failures, kernel
 
 SIDE_BY_SIDE = """def side_by_side(first, second, x, side):

@@ -20,7 +20,7 @@ from conformance import catalogue
 from conformance.isolation import Failure, isolated
 from conformance.sides import CUDA_BUILD
 from hostwait.rules import refusals
-from hostwait.simulator.refusals import traits
+from hostwait.simulator.ops.cuda_errors import traits
 
 _ABOUT_DTYPES = re.compile(
     r"not implemented for|dtype|type|floating|Half|BFloat16|Long|Bool|[Cc]omplex", re.IGNORECASE

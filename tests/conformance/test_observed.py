@@ -3,7 +3,7 @@
 import pytest
 
 from hostwait import rules
-from hostwait.rules import detours, general
+from hostwait.rules import composite, general
 from hostwait.trace import WaitKind
 
 READ = ["aten::item", "aten::_local_scalar_dense"]
@@ -34,7 +34,7 @@ def test_every_operator_that_waits_is_explained_by_a_rule_of_its_own():
         (["aten::index", *COPY], "HtoD", general.HOST_INDEX),
         (["aten::index_put_", *COPY], "HtoD", general.SET_ELEMENT),
         (["aten::one_hot", *READ], "DtoH", general.ONE_HOT),
-        (["ProdBackward1", *READ], "DtoH", detours.PRODUCT_BACKWARD),
+        (["ProdBackward1", *READ], "DtoH", composite.PRODUCT_BACKWARD),
         (["aten::where", *READ], "DtoH", general.SCALAR_READ),
         (["mine::kernel"], "", rules.UNEXPLAINED),
         ([], "", general.SYNCHRONIZE_DEVICE),

@@ -9,7 +9,7 @@ import torch
 
 from hostwait import rules
 from hostwait.rules.page import page
-from hostwait.simulator.operators import rules_for
+from hostwait.simulator.ops.operators import rules_for
 
 ROOT = Path(__file__).parents[2]
 # Entry points of other back ends. A call on the simulator never reaches them.

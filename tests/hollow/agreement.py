@@ -13,7 +13,7 @@ from pathlib import Path
 
 import hostwait
 from hostwait import hollow
-from hostwait.render.display import Ranks
+from hostwait.render.timeline.display import Ranks
 
 ROOT = Path(__file__).parents[2]
 # A cell's traces: of rank 0, and of each call of an answer.
@@ -103,6 +103,6 @@ if __name__ == "__main__":
         if sys.argv[1] == "hollow":
             from hostwait.trace import Trace
 
-            stack.enter_context(hollow.recording(Trace(), gpus=2))
+            stack.enter_context(hollow.record_into(Trace(), gpus=2))
         found = dict([*field_reports(), *lessons()])
     Path(sys.argv[2]).write_text(json.dumps(found, indent=1))

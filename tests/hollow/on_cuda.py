@@ -25,7 +25,7 @@ LARGE = 1024, 1024
 @contextmanager
 def recorded(**options):
     trace = Trace()
-    with hollow.recording(trace, gpus=2, **options):
+    with hollow.record_into(trace, gpus=2, **options):
         yield trace
 
 

@@ -18,7 +18,7 @@ from torch.testing._internal.common_methods_invocations import op_db  # noqa: E4
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only  # noqa: E402
 
-from hostwait.hollow import twins  # noqa: E402
+from hostwait.hollow.values import shadow_memory  # noqa: E402
 
 
 class Draws(TorchDispatchMode):
@@ -43,7 +43,7 @@ def outcome(op, sample):
     except Exception:
         return "refused"  # Which calls CUDA refuses is the conformance suite's question.
     tensors = [leaf for leaf in tree_leaves(found) if isinstance(leaf, torch.Tensor)]
-    if not all(map(twins.is_true, tensors)):
+    if not all(map(shadow_memory.is_true, tensors)):
         return "placeholder"
     found = tree_map_only(torch.Tensor, torch.Tensor.cpu, found)
     with Draws() as draws:

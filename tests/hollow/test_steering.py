@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hostwait.hollow import steering
+from hostwait.hollow import dataflow
 from hostwait.trace import sites
 
 METER = """
@@ -107,15 +107,15 @@ def uses(tmp_path):
         linecache.clearcache()  # The other tests' programs are no part of this one.
 
         def read(*_):
-            stacks.append(steering.stack_of(sites.frames(sys._getframe(1))))
+            stacks.append(dataflow.stack_of(sites.frames(sys._getframe(1))))
             return 0.0
 
         def as_bool(_):
-            stacks.append(steering.stack_of(sites.frames(sys._getframe(1))))
+            stacks.append(dataflow.stack_of(sites.frames(sys._getframe(1))))
             return False
 
         def as_index(_):
-            stacks.append(steering.stack_of(sites.frames(sys._getframe(1))))
+            stacks.append(dataflow.stack_of(sites.frames(sys._getframe(1))))
             return 0
 
         methods = {"__float__": read, "__bool__": as_bool, "__index__": as_index}
@@ -128,7 +128,7 @@ def uses(tmp_path):
         path.write_text(f"import math, numpy as np; rows = [1, 2]\n{textwrap.dedent(program)}\n")
         runpy.run_path(str(path), given)
         assert stacks
-        return {(use.choice, use.site.source) for s in stacks if (use := steering.first_use(s))}
+        return {(use.choice, use.site.source) for s in stacks if (use := dataflow.first_use(s))}
 
     return run
 
@@ -145,5 +145,5 @@ def test_logging_and_checks_choose_nothing(uses, program):
 
 
 def test_code_with_no_source_is_not_taken_to_be_harmless():
-    stack = eval("stack_of([frame()])", {"stack_of": steering.stack_of, "frame": sys._getframe})
-    assert steering.first_use(stack).site.file == "<string>"
+    stack = eval("stack_of([frame()])", {"stack_of": dataflow.stack_of, "frame": sys._getframe})
+    assert dataflow.first_use(stack).site.file == "<string>"

@@ -10,8 +10,8 @@ import pytest
 
 from hostwait import hollow
 from hostwait.errors import UserError
-from hostwait.hollow import build, runtime, stubs
-from hostwait.render import footprint
+from hostwait.hollow.driver import build, runtime, stubs
+from hostwait.render.report import footprint
 from hostwait.trace import Site, Trace
 from hostwait.trace.footprint import Footprint, Holder, Part
 from hostwait.trace.run import Process, Run

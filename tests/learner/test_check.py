@@ -9,7 +9,7 @@ import pytest
 from nbgrader.utils import compute_checksum
 
 from hostwait import errors, lessons
-from hostwait.learner import cache, page
+from hostwait.learner import cache, progress_table
 from hostwait.runner.grader.run import Runner
 from learner.work import LESSON, RIGHT, WRONG, edit, hostwait, model_answers, progress, snapshot
 from lessons.cells import NAMES, exercises
@@ -74,8 +74,8 @@ def test_a_course_is_done_only_with_every_lesson_and_written_answer(course, monk
     assert "[w] advice" in result.output
     report = progress()
     assert (report["done"], report["next"], report["passed"]) == (True, None, report["exercises"])
-    assert "All done" in page.html(report)
-    assert "hostwait drill " in page.html(report)
+    assert "All done" in progress_table.html(report)
+    assert "hostwait drill " in progress_table.html(report)
 
     command = [sys.executable, "-X", "importtime", "-m", "hostwait", "check"]
     again = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -99,7 +99,7 @@ def test_a_failure_comes_first_with_its_diagnosis_even_if_its_test_was_deleted(n
     report = progress()
     assert report["next"]["path"] == f"{LESSON}/{LESSON}.ipynb"
     assert (report["passed"], report["next"]["task"]["name"]) == (1, "total_loss")
-    assert "→ &lt;Łukasz&gt;" in page.html(report)
+    assert "→ &lt;Łukasz&gt;" in progress_table.html(report)
 
     # As on a pipe in Windows.
     command = [sys.executable, "-m", "hostwait", "check"]

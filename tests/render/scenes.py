@@ -1,6 +1,6 @@
 """Builds traces by hand, so that pictures can be tested without torch."""
 
-from hostwait.render.display import Timeline
+from hostwait.render.timeline.display import Timeline
 from hostwait.trace import HostWork, Launch, Site, Wait, WaitKind
 
 

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from hostwait.render.display import compare
-from hostwait.render.lanes import Lanes
 from hostwait.render.text import counts, order_of_events
+from hostwait.render.timeline.display import compare
+from hostwait.render.timeline.lanes import Lanes
 from hostwait.trace import Finding, FindingKind, Site
 from render.scenes import Scene, training
 

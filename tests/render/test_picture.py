@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hostwait.render import svg
-from hostwait.render.display import Timeline, compare
-from hostwait.render.lanes import Lanes
-from hostwait.render.picture import LEFT
 from hostwait.render.summary import duration
 from hostwait.render.text import explain_waits
+from hostwait.render.timeline import svg
+from hostwait.render.timeline.display import Timeline, compare
+from hostwait.render.timeline.lanes import Lanes
+from hostwait.render.timeline.picture import LEFT
 from hostwait.trace import Finding, FindingKind, Site, Unknown
 from render.scenes import Scene, training
 
@@ -194,7 +194,8 @@ def test_text_has_enough_contrast(theme):
 
 
 def test_reports_and_profiler_traces_need_no_torch():
-    code = "import sys, hostwait.audit.profile, hostwait.render.page; print('torch' in sys.modules)"
+    code = "import sys, hostwait.audit.profiler.reader, hostwait.render.report.page\n"
+    code += "print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

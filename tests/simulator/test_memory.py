@@ -8,12 +8,12 @@ import torch
 
 import hostwait
 from hostwait import simulator
-from hostwait.render.memory import MemoryPicture
-from hostwait.simulator.memory import Memory
+from hostwait.render.timeline.memory import MemoryPicture
+from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.memory_stats import MIB
 from hostwait.trace import Site
+from hostwait.trace.analysis.memory import usage
 from hostwait.trace.log import Allocate, Free, Log, Work
-from hostwait.trace.memory import usage
 from hostwait.trace.replay import replay
 
 pytestmark = pytest.mark.usefixtures("gpu")

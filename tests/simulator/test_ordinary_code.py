@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import hostwait
-from hostwait.simulator import generators
+from hostwait.simulator.cuda import generators
 
 
 def arguments():

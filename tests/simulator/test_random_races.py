@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import hostwait
-from hostwait.trace.races import find_races
-from hostwait.trace.regions import overlap
+from hostwait.trace.races.byte_ranges import overlap
+from hostwait.trace.races.finder import find_races
 
 VIEWS = ["", "[0]", "[1]", "[:, 0]", "[:, 1]", "[:2]", "[2:]", "[::2, 1:]", "[1::2]"]
 LINES = VIEWS[1:5]  # Those of one shape.

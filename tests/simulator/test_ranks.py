@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import hostwait
-from hostwait.simulator.collectives import CollectiveMismatch
+from hostwait.simulator.distributed.collectives import CollectiveMismatch
 from hostwait.trace import FindingKind
 from hostwait.trace.replay import replay
 

@@ -17,7 +17,8 @@ from torch import nn
 
 import hostwait
 from hostwait import simulator
-from hostwait.simulator import patches, private
+from hostwait.simulator import torch_private
+from hostwait.simulator.patching import patches
 
 
 def state_of_torch():
@@ -227,14 +228,14 @@ def test_a_private_name_that_torch_has_dropped_is_explained(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.19.0")
     monkeypatch.delattr(torch._C, "_swap_tensor_impl")
     with pytest.raises(ImportError, match=r"this is torch 2.19.*_swap_tensor_impl.*pip install"):
-        runpy.run_path(private.__file__)
+        runpy.run_path(torch_private.__file__)
 
 
 def test_private_names_of_torch_are_in_one_file():
     pattern = re.compile(r"(?<![\w.\"])torch(?!\.ops)(\.[a-zA-Z]\w*)*\._(?!_)\w+")
     found = {
         (path.name, match[0])
-        for path in Path(private.__file__).parent.rglob("*.py")
+        for path in Path(torch_private.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Attribute | ast.ImportFrom) and path.name != "private.py"
         if (match := pattern.search(ast.unparse(node)))

@@ -4,7 +4,7 @@ from torch.autograd import forward_ad
 
 import hostwait
 from hostwait.simulator import host_copy, shortcut
-from hostwait.simulator.machine import machine
+from hostwait.simulator.core.machine import machine
 from hostwait.trace.log import Kernel
 
 

@@ -12,8 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import hostwait
-from hostwait.simulator import autocast, host_copy
-from hostwait.simulator.operators import registered_for
+from hostwait.simulator import host_copy
+from hostwait.simulator.ops import autocast
+from hostwait.simulator.ops.operators import registered_for
 
 
 class Recurrent(nn.Module):

@@ -25,13 +25,13 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-from hostwait.audit import sources, termination
-from hostwait.audit.sources import Settings
-from hostwait.audit.stragglers import Stragglers
+from hostwait.audit import backends, termination
+from hostwait.audit.backends import Settings
+from hostwait.audit.surviving_children import Stragglers
 from hostwait.trace import Trace
+from hostwait.trace.concurrency_monitor import Child, before, describe, witnessing
 from hostwait.trace.run import Process, Run
 from hostwait.trace.verdict import Objection, Reason
-from hostwait.trace.witness import Child, before, describe, witnessing
 
 FOLDER = "HOSTWAIT_CHILDREN"  # The name of an environment variable.
 STARTUP = str(Path(__file__).with_name("startup"))
@@ -73,7 +73,7 @@ def following(settings: Settings) -> Iterator[Run]:
 
 @contextmanager
 def _recording(settings: Settings, run: Run) -> Iterator[None]:
-    with suppress(Unfinished), sources.recording(settings) as trace, witnessing() as witness:
+    with suppress(Unfinished), backends.recording(settings) as trace, witnessing() as witness:
         run.processes.append(Process(trace))
         try:
             yield
@@ -150,7 +150,7 @@ class _Reporter:
         settings = Settings(**json.loads((folder / "settings").read_text()))
         self.stack.enter_context(_recording(settings, self.run))
         self.inherited_bytes = dict(self.run.traces[0].peak_bytes)  # From a fork's parent.
-        sources.on_crash(settings, lambda failure, status: self.finish(f"crashed. {failure}"))
+        backends.on_crash(settings, lambda failure, status: self.finish(f"crashed. {failure}"))
 
     def announce(self) -> None:
         self.ending.arm()

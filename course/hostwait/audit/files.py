@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
-from hostwait.audit.events import opening
+from hostwait.audit.profiler.events import opening
 from hostwait.errors import UserError
 
 _SCRIPTS = (".py", ".pyw")

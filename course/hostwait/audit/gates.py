@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostwait.errors import UserError
-from hostwait.render.digest import JSON_FORMAT, JSON_VERSION, Digest, frequency
-from hostwait.render.entries import Entry, Part
 from hostwait.render.places import place_of
+from hostwait.render.report.audit_report import JSON_FORMAT, JSON_VERSION, Digest, frequency
+from hostwait.render.report.entries import Entry, Part
 from hostwait.render.summary import one_line, plural
 from hostwait.trace import UNKNOWN_RACE
-from hostwait.trace.steps import Phase
+from hostwait.trace.analysis.steps import Phase
 from hostwait.trace.verdict import ACCEPT, STAYED_ON_HOST, Objection, Reason, judge
 
 _MOST_NAMED = 5

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from hostwait.audit.sources import Settings
+    from hostwait.audit.backends import Settings
 
 # There once the device is on for the whole session.
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
@@ -49,13 +49,13 @@ def pytest_configure(config: pytest.Config) -> None:
 def _turn_on(config: pytest.Config, options: Any) -> None:
     if _SETTINGS in config.stash or not (options.hostwait or options.hostwait_hollow):
         return
-    from hostwait.audit import sources
+    from hostwait.audit import backends
     from hostwait.errors import UserError
 
     stack = ExitStack()
     try:
-        settings = sources.choose(1, options.hostwait_hollow, options.hostwait_memory)
-        stack.enter_context(sources.device(settings))
+        settings = backends.choose(1, options.hostwait_hollow, options.hostwait_memory)
+        stack.enter_context(backends.device(settings))
     except UserError as error:
         raise pytest.UsageError(str(error)) from None
     config.add_cleanup(stack.close)
@@ -67,7 +67,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
     """A limit holds without --hostwait too, so a marked test's fixtures need the device."""
     with ExitStack() as stack:
         if item.get_closest_marker("max_waits") and _SETTINGS not in item.config.stash:
-            from hostwait.audit.sources import Settings, device
+            from hostwait.audit.backends import Settings, device
 
             stack.enter_context(device(Settings()))
         yield
@@ -79,9 +79,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     if not (marker or is_on):
         yield
         return
+    from hostwait.audit.backends import Settings
     from hostwait.audit.children import following
-    from hostwait.audit.sources import Settings
-    from hostwait.render.refusal import refusal, synopsis
+    from hostwait.render.objections import refusal, synopsis
     from hostwait.trace.verdict import Reason, judge
 
     with following(item.config.stash.get(_SETTINGS, Settings())) as run:

@@ -17,13 +17,13 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from hostwait.audit import children, sources, termination
+from hostwait.audit import backends, children, termination
+from hostwait.audit.backends import Settings
 from hostwait.audit.programs import Program
-from hostwait.audit.sources import Settings
+from hostwait.trace.concurrency_monitor import before, describe
 from hostwait.trace.run import Run
 from hostwait.trace.sites import is_library
 from hostwait.trace.verdict import Reason
-from hostwait.trace.witness import before, describe
 
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
 _PARTIAL = "This report covers what ran until then."
@@ -67,7 +67,7 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Run], 
 
     with stack:
         run = stack.enter_context(children.following(settings))
-        sources.on_crash(settings, lambda failure, status: end(status, failure))
+        backends.on_crash(settings, lambda failure, status: end(status, failure))
         module = stack.enter_context(_as_main(program))
         stack.enter_context(termination.raising())
         before(stack, SourceFileLoader, "get_data", lambda loader, path: _keep_source(loader.path))

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from hostwait import simulator
-from hostwait.checks import gradients, limits, races, waits
+from hostwait.checks import gradients
 from hostwait.checks.inputs import Inputs, walk
+from hostwait.checks.messages import limits, races, waits
 from hostwait.checks.testing import failure, running
 from hostwait.checks.values import Comparison
 from hostwait.recording import record
-from hostwait.render.memory import Budget, MemoryPicture
+from hostwait.render.timeline.memory import Budget, MemoryPicture
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Call":

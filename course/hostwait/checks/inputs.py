@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hostwait.simulator import host_copy
-from hostwait.simulator.tensor import unobserved, values_of
+from hostwait.simulator.core.tensor import unobserved, values_of
 
 
 class Inputs:

@@ -14,13 +14,13 @@ import torch
 
 from hostwait import simulator
 from hostwait.checks import reveal, variations
-from hostwait.checks.errors import diagnose, names_used, not_attempted, stale
 from hostwait.checks.failure import CheckFailed, NotAttempted
 from hostwait.checks.history import HISTORY
 from hostwait.checks.inputs import Inputs
+from hostwait.checks.messages.errors import diagnose, names_used, not_attempted, stale
 from hostwait.checks.variations import Variation
 from hostwait.regions import HIDDEN_TESTS, regions
-from hostwait.render.memory import MemoryPicture
+from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.trace import Trace, sites
 
 _Case = TypeVar("_Case")

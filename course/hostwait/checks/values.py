@@ -13,7 +13,7 @@ import torch
 from hostwait.checks.failure import CheckFailed
 from hostwait.checks.testing import failure, running
 from hostwait.simulator import host_copy
-from hostwait.simulator.tensor import unobserved
+from hostwait.simulator.core.tensor import unobserved
 
 # Relative and absolute. Loose enough that the order of a sum does not decide a mark.
 TOLERANCES = {

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from hostwait.simulator import host_copy
-from hostwait.simulator.tensor import unobserved
+from hostwait.simulator.core.tensor import unobserved
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
 

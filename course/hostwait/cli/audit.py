@@ -12,7 +12,7 @@ from hostwait.errors import UserError
 if TYPE_CHECKING:
     from hostwait.audit.files import Output
     from hostwait.audit.protection.session import Protection
-    from hostwait.render.digest import Digest
+    from hostwait.render.report.audit_report import Digest
     from hostwait.trace.run import Run
 
 _FILE = click.Path(path_type=Path, readable=False)
@@ -72,12 +72,12 @@ def audit(
     A gate exits with 1 when it fails, and also when the waits are not all known.
     With --hollow, --memory is a gate too.
     """
-    from hostwait.audit import files, programs, sources
+    from hostwait.audit import backends, files, programs
     from hostwait.audit.gates import Gates, read_baseline
-    from hostwait.audit.profile import read_run
+    from hostwait.audit.profiler.reader import read_run
     from hostwait.audit.protection.session import Protection, protect
     from hostwait.audit.script import run_program
-    from hostwait.render.digest import Digest
+    from hostwait.render.report.audit_report import Digest
 
     outputs = {f"--{name}": path for name, path in paths.items() if path}
     program = programs.as_module(target, args) if is_module else programs.find(target, args)
@@ -92,7 +92,7 @@ def audit(
             "--strict needs findings, such as races, and --hollow cannot look for them. "
             "Run --strict in a second audit, without --hollow and at a small size."
         )
-    settings = sources.choose(gpus, hollow, memory)
+    settings = backends.choose(gpus, hollow, memory)
     known = read_baseline(baseline) if baseline else None
     gates = Gates(max_waits, max_waits_per_step, known, strict, must_fit=hollow and bool(memory))
     files.check_outputs(outputs, [target, *args, str(baseline or "")])
@@ -107,7 +107,7 @@ def audit(
     destinations = {option: files.Output.at(path) for option, path in outputs.items()}
     protection = Protection()
     if program and not keep_files:
-        protection = protect([target, *args], sources.prepare_caches(settings))
+        protection = protect([target, *args], backends.prepare_caches(settings))
 
     def conclude(run: "Run") -> int:
         protection.conclude(run)
@@ -125,7 +125,7 @@ def audit(
 def _report(
     digest: "Digest", outputs: dict[str, "Output"], protection: "Protection", after_output: bool
 ) -> None:
-    from hostwait.render import terminal
+    from hostwait.render.report import terminal
 
     try:
         # First, as the reader of a pipe may leave before the report ends.
@@ -139,13 +139,13 @@ def _report(
 
 
 def _write(digest: "Digest", outputs: dict[str, "Output"], protection: "Protection") -> None:
-    from hostwait.render import chrome_trace
+    from hostwait.render.timeline import chrome_trace
 
     reach = protection.reach
     if output := outputs.get("--json"):
         output.write(lambda file: file.write(digest.json().encode()), reach)
     if output := outputs.get("--html"):
-        from hostwait.render import page
+        from hostwait.render.report import page
 
         output.write(lambda file: file.write(page.render(digest).encode()), reach)
     if output := outputs.get("--perfetto"):

@@ -12,8 +12,8 @@ from hostwait import lessons
 def drill(lesson: str | None) -> None:
     """Write a new practice notebook, for one lesson or the whole course."""
     lessons.packaged()  # On the light install, say so before any library is missed.
-    from hostwait.exams.drill import write
     from hostwait.learner import folder
+    from hostwait.learner.drill import write
 
     course = folder.here()
     path = write(course if course.is_dir() else Path(), lesson)

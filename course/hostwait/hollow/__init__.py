@@ -4,10 +4,10 @@ Everything above the CUDA libraries is real: the dispatcher, each operator's hos
 threads, the caching allocator and the error messages. Importing this package imports no torch.
 """
 
-from hostwait.hollow.build import missing
 from hostwait.hollow.counting import Counts, counted
-from hostwait.hollow.session import on_crash, recording
-from hostwait.hollow.startup import environment, is_started, parse_size, start
+from hostwait.hollow.driver.build import missing
+from hostwait.hollow.driver.startup import environment, is_started, parse_size, start
+from hostwait.hollow.recording.session import on_crash, record_into
 
 __all__ = [
     "Counts",
@@ -17,6 +17,6 @@ __all__ = [
     "missing",
     "on_crash",
     "parse_size",
-    "recording",
+    "record_into",
     "start",
 ]

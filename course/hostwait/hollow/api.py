@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from hostwait.hollow.journal import Journal, each_journal
-from hostwait.hollow.machine import machine
+from hostwait.hollow.recording.log_writer import Journal, each_journal
+from hostwait.hollow.recording.machine import machine
 from hostwait.trace import costs
 from hostwait.trace.log import Kernel, Work
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hostwait.hollow.machine import Block, Call, Launch, Listener, Stall, Stream, machine
-from hostwait.hollow.runtime import Kind
+from hostwait.hollow.driver.runtime import Kind
+from hostwait.hollow.recording.machine import Block, Call, Launch, Listener, Stall, Stream, machine
 
 
 @dataclass

@@ -3,6 +3,6 @@
 
 def show_progress() -> None:
     """Check the course in the working folder, and display the result. The start page calls this."""
-    from hostwait.learner import page
+    from hostwait.learner import progress_table
 
-    page.show()
+    progress_table.show()

@@ -54,7 +54,7 @@ def here() -> Path:
 
 def fill(folder: Path) -> Filled:
     """Copy in whatever `folder` lacks, and bring up to date what the learner has not touched."""
-    from hostwait.learner import start
+    from hostwait.learner import start_page
 
     sources = {page.name: page for page in sorted(lessons.PAGES.glob("*.md"))}
     notebooks = {f"{lesson}/{lesson}.ipynb": lesson for lesson in lessons.packaged()}
@@ -83,7 +83,7 @@ def fill(folder: Path) -> Filled:
         if (folder / START).exists() and not _is_readable(folder / START):
             _set_aside(folder / START)
         old = load((folder / START).resolve()) if (folder / START).exists() else None
-        if page := start.brought_up_to_date(old):
+        if page := start_page.brought_up_to_date(old):
             _write(folder / START, (json.dumps(page, indent=1) + "\n").encode())
     return filled
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.errors import UserError
-from hostwait.learner import cache, contents, editions
+from hostwait.learner import cache, contents, reference
 from hostwait.learner import folder as folders
 from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.lesson import Lesson, Role
@@ -88,9 +88,9 @@ def untouched() -> list[Progress]:
 
 def measure(paths: list[Path]) -> Iterator[Progress]:
     """Run each notebook that has an answer in it and has changed. The files are only read."""
-    keys = {path: cache.key(path, editions.packaged_name(path)) for path in paths}
+    keys = {path: cache.key(path, reference.packaged_name(path)) for path in paths}
     known = {path: _recall(path, keys[path]) for path in paths}
-    references = {path: editions.reference(path) for path in paths if not known[path]}
+    references = {path: reference.reference(path) for path in paths if not known[path]}
     with ExitStack() as stack:
         runner = None
         for path in paths:
@@ -114,7 +114,7 @@ def measure(paths: list[Path]) -> Iterator[Progress]:
                 _judge(lesson, rebuilt, outcome, progress)
                 # A busy machine can cause these, so they may not happen again.
                 is_settled = outcome.status not in (Status.TIMEOUT, Status.CRASHED)
-            if is_settled and keys[path] == cache.key(path, editions.packaged_name(path)):
+            if is_settled and keys[path] == cache.key(path, reference.packaged_name(path)):
                 cache.write(path, keys[path], asdict(progress) | {"path": None})
             yield progress
 

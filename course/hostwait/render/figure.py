@@ -6,9 +6,9 @@ from base64 import b64encode
 from collections.abc import Callable
 from html import escape
 
-from hostwait.render.lanes import Lanes
-from hostwait.render.picture import WIDTH, draw
 from hostwait.render.text import describe_all, order_of_events
+from hostwait.render.timeline.lanes import Lanes
+from hostwait.render.timeline.picture import WIDTH, draw
 
 # A notebook that is not trusted loses its <source> elements, so the <img> is of the middle size.
 MIDDLE = 520

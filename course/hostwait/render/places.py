@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from hostwait.render.entries import Entry
-from hostwait.render.remedies import installed_name
+from hostwait.render.report.entries import Entry
+from hostwait.render.report.remedies import installed_name
 from hostwait.render.summary import short_op
 from hostwait.trace import Frame, Site
 

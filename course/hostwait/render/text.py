@@ -6,7 +6,6 @@ import heapq
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from hostwait.render.lanes import Lanes
 from hostwait.render.summary import (
     basis,
     duration,
@@ -17,6 +16,7 @@ from hostwait.render.summary import (
     short_op,
     waiting_lines,
 )
+from hostwait.render.timeline.lanes import Lanes
 from hostwait.trace import GRAPH_REPLAY, Launch, Wait
 
 MOST_ROWS = 12

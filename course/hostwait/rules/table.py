@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from types import ModuleType
 
-from hostwait.rules import detours, general, linalg, sampling, shapes, values
+from hostwait.rules import composite, general, linalg, sampling, shapes, values
 from hostwait.rules.rule import Judge, Rule, Version
 
 
@@ -13,7 +13,7 @@ def _named_in(module: ModuleType) -> list[Rule]:
 
 
 OPERATOR_RULES = (*values.RULES, *shapes.RULES, *linalg.RULES, *sampling.RULES)
-ALL_RULES = (*_named_in(general), *OPERATOR_RULES, *_named_in(detours))
+ALL_RULES = (*_named_in(general), *OPERATOR_RULES, *_named_in(composite))
 UNKNOWN = Rule(
     (),
     None,

@@ -1,5 +1,6 @@
 """The simulated GPU. docs/simulator.md says how it works."""
 
+from hostwait.simulator.core.tensor import host_copy
 from hostwait.simulator.session import (
     active,
     clock_ms,
@@ -12,7 +13,6 @@ from hostwait.simulator.session import (
     simulate,
     size_devices,
 )
-from hostwait.simulator.tensor import host_copy
 
 __all__ = [
     "active",

@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from hostwait import forks
-from hostwait.simulator import patches, private
+from hostwait.simulator import torch_private
+from hostwait.simulator.core.machine import Selection, machine
+from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.findings import watch
-from hostwait.simulator.machine import Selection, machine
-from hostwait.simulator.memory import Memory
+from hostwait.simulator.patching import patches
 from hostwait.trace import Trace, costs
 
 _UNCOUNTED = (
@@ -40,7 +41,7 @@ def simulate() -> Iterator[None]:
     with ExitStack() as undo:
         with _switch:
             if not _threads:
-                private.warn_if_untested(stacklevel=3)
+                torch_private.warn_if_untested(stacklevel=3)
                 _start()
             _threads.append(threading.get_ident())
             undo.callback(_leave, _threads[-1])

@@ -16,11 +16,13 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.utils.data import get_worker_info
 
-from hostwait.simulator import generators, operators
+from hostwait.simulator.core.device_names import HOST, index_of
+from hostwait.simulator.core.machine import machine
+from hostwait.simulator.core.tensor import DeviceTensor, regions, wrap
+from hostwait.simulator.cuda import generators
 from hostwait.simulator.findings import watch
-from hostwait.simulator.machine import machine
-from hostwait.simulator.naming import HOST, index_of
-from hostwait.simulator.private import (
+from hostwait.simulator.ops import operators
+from hostwait.simulator.torch_private import (
     TensorBase,
     are_functorch_transforms_active,
     is_any_autocast_enabled,
@@ -28,7 +30,6 @@ from hostwait.simulator.private import (
     len_torch_dispatch_stack,
     len_torch_function_stack,
 )
-from hostwait.simulator.tensor import DeviceTensor, regions, wrap
 from hostwait.trace import costs, sites
 
 _ELEMENTWISE = [

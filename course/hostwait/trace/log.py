@@ -13,7 +13,7 @@ from itertools import islice
 from typing import NamedTuple, get_args
 
 from hostwait.trace import Cause, Launch, Site
-from hostwait.trace.regions import Region
+from hostwait.trace.races.byte_ranges import Region
 
 Stream = tuple[int, int]  # A device, and a stream on it. Stream 0 is the default one.
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hostwait.audit.protection import guard, hooks, kept, linux, overlay, watcher
 from hostwait.audit.protection.kept import KeptFolder
-from hostwait.render.footprint import size
+from hostwait.render.report.footprint import size
 from hostwait.trace.run import Files, Run
 
 _MOST_NAMED = 4

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from hostwait.hollow import twins
-from hostwait.hollow.kernels import Kernel, hide_from_compiler, override
-from hostwait.hollow.machine import machine
 from hostwait.hollow.ranks import launcher
 from hostwait.hollow.ranks.results import Collective
-from hostwait.hollow.values import plainly
+from hostwait.hollow.recording.machine import machine
+from hostwait.hollow.values import shadow_memory
+from hostwait.hollow.values.evaluation import plainly
+from hostwait.hollow.values.kernels import Kernel, hide_from_compiler, override
 from hostwait.trace import costs
 
 _Finish = Callable[[], None]
@@ -80,7 +80,7 @@ def _wrap(key: str, op: Any, original: Kernel) -> Kernel:
             # NCCL matches sends in order, and gloo by their tags.
             finish = _meet(collective, named.get("tag", 0) if key == "CPU" else 0)
             result = original(keys, *args, **kwargs)
-            outputs = twins.tensors_in(args[:1])
+            outputs = shadow_memory.tensors_in(args[:1])
             call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in outputs))
             machine.drain()
             if key == "CUDA" and launcher.job and collective.kind != "barrier":

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from hostwait.hollow import notes, places
-from hostwait.hollow.machine import machine
 from hostwait.hollow.ranks.job import Call, Hang, Job, Ticket, ranks_to_run, register
+from hostwait.hollow.recording import notes, user_lines
+from hostwait.hollow.recording.machine import machine
 from hostwait.imports import when_imported
 
 _LAUNCHED = "HOSTWAIT_JOB"  # An environment variable with the job's folder and its running ranks.
@@ -140,7 +140,7 @@ def _leave_nccl_ids(store: Any, rank: int) -> None:
 
 
 def describe(signature: str, text: str = "") -> Call:
-    return Call(signature, f"{text or signature} at {notes.place(*places.with_origin())}")
+    return Call(signature, f"{text or signature} at {notes.place(*user_lines.with_origin())}")
 
 
 def collect(ticket: Ticket) -> dict[int, Any]:

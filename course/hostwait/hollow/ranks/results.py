@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from hostwait.hollow import twins
-from hostwait.hollow.machine import machine
+from hostwait.hollow.recording.machine import machine
+from hostwait.hollow.values import shadow_memory
 
 # From the start of an operator's name to the function that programs call.
 _KINDS = {
@@ -61,9 +61,13 @@ class Collective:
         inputs = first if kind in (*_IN_PLACE, "send") else second
         outputs = [] if kind in ("send", "barrier") else first
         pairs = zip(inputs, outputs, strict=True) if "coalesced" in name else [(inputs, outputs)]
-        self.exchanges = [(twins.tensors_in([i]), twins.tensors_in([o])) for i, o in pairs]
+        self.exchanges = [
+            (shadow_memory.tensors_in([i]), shadow_memory.tensors_in([o])) for i, o in pairs
+        ]
         # The backend copies its own buffers to the outputs, which makes placeholders of them.
-        blocks = (twins.block_of(t) for t in twins.tensors_in([outputs]) if t.is_cuda)
+        blocks = (
+            shadow_memory.block_of(t) for t in shadow_memory.tensors_in([outputs]) if t.is_cuda
+        )
         self._trust = {block: (block.is_true, block.extent) for block in blocks if block}
 
     @property
@@ -85,10 +89,12 @@ class Collective:
     def _pack(self, inputs: list[Tensor]) -> Sent:
         if self.kind == "broadcast" and self.rank != self.root:
             return Sent([], True)
-        is_true = all(map(twins.is_true, inputs))
+        is_true = all(map(shadow_memory.is_true, inputs))
         if not all(_has_values(tensor, is_true) for tensor in inputs):
             return Sent(None, False)
-        pieces = [twins.read(tensor) if tensor.is_cuda else tensor.detach() for tensor in inputs]
+        pieces = [
+            shadow_memory.read(tensor) if tensor.is_cuda else tensor.detach() for tensor in inputs
+        ]
         if self.kind in _ONE_PIECE_EACH and len(pieces) == 1:
             whole = pieces[0]
             pieces = list(
@@ -118,7 +124,7 @@ class Collective:
             not known and self.kind == "broadcast"
         ):  # The root is taken to hold what this rank holds.
             for output in filter(_is_on_device, outputs):
-                twins.spoil(output, keep=True)
+                shadow_memory.spoil(output, keep=True)
             return
         values, sizes = None, [output.numel() for output in outputs]
         has_room = all(_has_values(output, True) for output in outputs)
@@ -127,13 +133,13 @@ class Collective:
             values = self._combine([sent.get(rank, known[0]) for rank in senders], outputs[0].dtype)
         if values is None or len(values) != sum(sizes):
             for output in filter(_is_on_device, outputs):
-                twins.spoil(output)
+                shadow_memory.spoil(output)
             return
         is_alike = len(known) > 1 and all(each == known[0] for each in known)
         is_true = all(each.is_true for each in known) and (len(known) == len(senders) or is_alike)
         for output, part in zip(outputs, values.split(sizes), strict=True):
             if output.is_cuda:
-                twins.write(output, part.view(output.shape), is_true)
+                shadow_memory.write(output, part.view(output.shape), is_true)
             else:
                 output.detach().copy_(part.view(output.shape))
 
@@ -154,18 +160,20 @@ def _is_on_device(tensor: Tensor) -> bool:
 
 def _has_values(tensor: Tensor, is_true: bool) -> bool:
     if not tensor.is_cuda:
-        return tensor.layout is torch.strided and not twins.is_blank(tensor.untyped_storage())
+        return tensor.layout is torch.strided and not shadow_memory.is_blank(
+            tensor.untyped_storage()
+        )
     is_worth_it = is_true or not tensor.is_floating_point() or tensor.numel() <= _MOST_PLACEHOLDERS
-    return not machine.capture and twins.is_small(tensor) and is_worth_it
+    return not machine.capture and shadow_memory.is_small(tensor) and is_worth_it
 
 
 def _as_bytes(tensor: Tensor) -> bytes:
-    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device=twins.HOST)
+    flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device=shadow_memory.HOST)
     flat.view(tensor.shape).copy_(tensor)
     return flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
 
 
 def _from_bytes(data: bytes, dtype: torch.dtype) -> Tensor:
     if not data:
-        return torch.empty(0, dtype=dtype, device=twins.HOST)
+        return torch.empty(0, dtype=dtype, device=shadow_memory.HOST)
     return torch.frombuffer(bytearray(data), dtype=dtype)

@@ -30,7 +30,7 @@ _OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "float", "sub")
 # to read device memory. No later run can detect that, so the source is searched for these names.
 _INTERNALS = re.compile(
     r"\bhostwait(?:\.| import [\w, (]{0,80}?)(simulator|runner|rules|recording)\b"
-    r"|\bchecks(?:\.| import [\w, (]{0,80}?)(calls|drill|inputs|testing|values|variations)\b"
+    r"|\bchecks(?:\.| import [\w, (]{0,80}?)(calls|inputs|testing|values|variations)\b"
 )
 _BYPASSES = re.compile(
     r"\b(_getframe|currentframe|inspect\.stack|f_back|f_locals|tb_frame|__globals__|get_objects"

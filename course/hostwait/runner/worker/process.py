@@ -105,7 +105,7 @@ def preload(modules: list[str], slow: list[str]) -> None:
             torch.tensor([1.0], device="cuda").sum().item()
         warm_up.svg()
         if "hostwait" in modules or "hostwait.checks" in modules:
-            importlib.import_module("hostwait.checks.drill").drill()
+            importlib.import_module("hostwait.runner.worker.self_test").run_self_test()
 
 
 def serve(control: socket.socket, readable: sandbox.Readable | None, scratch: str) -> None:

@@ -100,10 +100,12 @@ class Session:
         return {"failures": failures, "value": value, "facts": facts}
 
     def _self_test(self, step: Step) -> dict[str, Any]:
-        from hostwait.checks.drill import drill  # Only a lesson that imports torch asks for it.
+        from hostwait.runner.worker.self_test import (
+            run_self_test,  # Only a lesson that imports torch asks for it.
+        )
 
         with self.monitor.watching():
-            outcomes = drill()
+            outcomes = run_self_test()
         return {"facts": {f"{number}": outcome for number, outcome in enumerate(outcomes)}}
 
     def _statements(self, step: Step) -> list[Statement]:

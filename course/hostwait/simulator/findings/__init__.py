@@ -7,7 +7,7 @@ from typing import Any
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.data import DataUse
 from hostwait.simulator.findings.retention import Retention, is_spent
-from hostwait.simulator.private import DisableTorchFunction
+from hostwait.simulator.torch_private import DisableTorchFunction
 from hostwait.trace import Trace
 
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hostwait.simulator import private
+from hostwait.simulator import torch_private
+from hostwait.simulator.core.machine import machine
+from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.findings import graph, retention
 from hostwait.simulator.findings.graph import Node
-from hostwait.simulator.machine import machine
-from hostwait.simulator.tensor import DeviceTensor
 from hostwait.trace import FindingKind, Site, Trace, sites
 
 _MEETING = "hostwait.meeting"
@@ -210,7 +210,7 @@ def _shares_memory(tensor: Tensor, alias: Tensor) -> bool:
 
 def check_use(op: str, inputs: Sequence[DeviceTensor]) -> None:
     """It is a fault if a backward kernel reads what was overwritten after its node was made."""
-    node: Node = private.current_autograd_node()
+    node: Node = torch_private.current_autograd_node()
     if node is None or graph.is_leaf(node) or op.endswith("_like") or op.startswith("new_"):
         return
     for tensor in inputs:

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from hostwait.simulator import private
+from hostwait.simulator import torch_private
 
 Node = Any  # torch.autograd.graph.Node leaves out most of what real nodes have.
 
 
 def next_number() -> int:
     """Autograd numbers nodes as it makes them. This is the number of the next one."""
-    return private.get_sequence_nr()
+    return torch_private.get_sequence_nr()
 
 
 def number(node: Node) -> int:
@@ -20,7 +20,7 @@ def number(node: Node) -> int:
 
 
 def in_backward() -> bool:
-    return private.current_graph_task_id() != -1
+    return torch_private.current_graph_task_id() != -1
 
 
 def node_of(tensor: torch.Tensor) -> Node:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hostwait.simulator.core.machine import machine
+from hostwait.simulator.core.tensor import DeviceTensor, is_pinned, regions, unobserved
 from hostwait.simulator.findings import graph
-from hostwait.simulator.machine import machine
-from hostwait.simulator.tensor import DeviceTensor, is_pinned, regions, unobserved
 from hostwait.trace import sites
 from hostwait.trace.log import Touch
 

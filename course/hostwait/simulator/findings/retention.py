@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 import torch
 
+from hostwait.simulator.core.machine import machine
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
 from hostwait.simulator.findings.keepers import Results, appending_line
-from hostwait.simulator.machine import machine
 from hostwait.trace import FindingKind, Site, Trace, sites
 
 _STEP, _SUM, _JOINED = "hostwait.step", "hostwait.sum", "hostwait.joined"

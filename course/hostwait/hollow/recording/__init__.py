@@ -1,0 +1,1 @@
+"""Turns the C library's events into a trace. Start with machine.py."""

@@ -1,0 +1,309 @@
+"""Follows the runtime's events, and tells its listeners what the program asked of the device."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from hostwait import forks
+from hostwait.hollow.driver.runtime import Kind, Runtime, event_at, operators_in, text_at
+
+Stream = tuple[int, int]  # A device and a number. 0 is the default stream.
+_numbers = itertools.count(1)
+_LAST_DEFAULT_STREAM = 2  # CUDA has three handles for it.
+_SCOPES: dict[int, str] = {Kind.STREAM_STALL: "stream", Kind.EVENT_STALL: "event"}
+
+
+class Block:
+    """What the caching allocator handed out for one storage."""
+
+    __slots__ = ("constant", "device", "extent", "is_routed", "is_true", "number", "size", "twin")
+
+    def __init__(self, size: int, device: int) -> None:
+        self.number = next(_numbers)
+        self.size = size
+        self.device = device
+        self.twin: Any = None  # The host storage that has its values. Without one they are zeros.
+        self.is_true = False  # Whether a GPU would have these values. If not they are placeholders.
+        self.extent = 0  # How far placeholders have been written into it, in bytes.
+        self.constant: bool | None = None  # What all of it is known to hold, if it is a large mask.
+        self.is_routed = False  # Whether it follows from indices that take each choice in turn.
+
+    def forget(self) -> None:
+        """A kernel that we cannot follow has written to it."""
+        self.twin = None
+        self.distrust()
+
+    def distrust(self) -> None:
+        """Such a kernel may have written to it."""
+        self.is_true, self.extent, self.constant = False, self.size, None
+
+
+class Call:
+    """One call of an operator's CUDA kernel, which may call others."""
+
+    __slots__ = ("duration", "evaluation", "has_stalled", "is_true", "name", "outer", "root")
+
+    def __init__(self, name: str, outer: Call | None) -> None:
+        self.name = name
+        self.outer = outer
+        self.root: Call | None = outer and (outer.root or outer)
+        self.is_true = True  # Whether all that it reads is.
+        self.has_stalled = False
+        self.evaluation: Any = None  # Of its values, if it is an operator's.
+        self.duration = 0.0  # Simulated. The next launch takes it.
+
+
+class Thread:
+    __slots__ = ("call", "copy", "stalled")
+
+    def __init__(self) -> None:
+        self.call: Call | None = None
+        self.copy = ""  # "upload" or "download", if that was the last thing that it queued.
+        self.stalled = False  # Whether the allocator's stall was the last thing to happen.
+
+
+class Launch(NamedTuple):
+    kind: int  # From Kind.KERNEL to Kind.DEVICE_COPY.
+    op: str
+    name: str  # The library's function or the compiled kernel, if known.
+    is_followed: bool  # Whether we know which tensors it writes.
+    stream: Stream
+    size: int  # Of a copy.
+    duration: float
+
+
+class Stall(NamedTuple):
+    """One call to the runtime that would hold the host."""
+
+    call: str
+    scope: str  # "stream", "event" or "device"
+    copy: str  # "upload" or "download", if it waits for one.
+    operators: tuple[str, ...]  # Outermost first.
+    op: str  # The outermost operator with a CUDA kernel, or "".
+    stream: Stream
+    event: int
+    continues: bool  # The same call has stalled before, so this is no new wait.
+    by_allocator: bool
+
+
+class Listener:
+    def launched(self, launch: Launch) -> None: ...
+    def stalled(self, stall: Stall) -> None: ...
+    def recorded(self, event: int, stream: Stream) -> None: ...
+    def followed(self, stream: Stream, event: int) -> None: ...
+    def replayed(self, launches: list[Launch], stream: Stream) -> None: ...
+    def allocated(self, block: Block) -> None: ...
+    def freed(self, block: Block) -> None: ...
+    def reserved(self, device: int, change: int) -> None: ...
+    def read_placeholder(self, call: Call | None) -> None: ...
+    def guessed_shape(self, is_worst_case: bool) -> None: ...
+    def joined_job(self, size: int, running: list[int]) -> None: ...
+    def hung(self, text: str) -> None: ...
+    def ran_backward(self) -> None: ...
+    def ran_out(self, device: int) -> None: ...
+    def spared(self) -> None: ...
+    def stubbed(self, name: str) -> None: ...
+    def kernel_failed(self, op: str, error: Exception) -> None: ...
+
+
+class Graph:
+    def __init__(self, stream: Stream) -> None:
+        self.streams = {stream}
+        self.events: set[int] = set()
+        self.launches: list[Launch] = []
+        self.written: set[Block] = set()
+
+
+class Machine:
+    runtime: Runtime
+
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.blocks: dict[int, Block] = {}
+        self.allocated: defaultdict[int, int] = defaultdict(int)  # By device.
+        self.reserved: defaultdict[int, int] = defaultdict(int)
+        self.threads: defaultdict[int, Thread] = defaultdict(Thread)
+        self.capture: Graph | None = None
+        self._interruption: BaseException | None = None
+        self._graphs: dict[int, Graph] = {}
+        self._streams: dict[int, Stream] = {}
+        self.lock = threading.RLock()
+
+    def _after_fork(self) -> None:
+        """As on a GPU, a forked child has none of its parent's memory."""
+        self.lock = threading.RLock()
+        for by_address_or_device in (self.blocks, self.allocated, self.reserved):
+            by_address_or_device.clear()
+
+    def attach(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        runtime.on_stall(self.on_stall)
+        forks.renewing(self._after_fork)
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        self.drain()
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.drain()
+            self.listeners.remove(listener)
+
+    @contextmanager
+    def calling(self, name: str) -> Iterator[Call]:
+        """Puts what happens in the block down to one call, which waits at most once."""
+        self.drain()
+        thread = self.threads[threading.get_ident()]
+        call = thread.call = Call(name, thread.call)
+        call.is_true = False
+        try:
+            yield call
+        finally:
+            self.drain()
+            thread.call = call.outer
+
+    def on_stall(self, address: int, frames: Sequence[int], count: int) -> None:
+        try:
+            if not address:
+                self.drain()
+                return
+            kind, device, thread, name, stream, event, _ = event_at(address)
+            native = operators_in(frames[:count])
+            with self.lock:
+                self.drain()
+                on = self.stream(device, stream)
+                self._stall(kind, self.threads[thread], text_at(name), on, event, native)
+        except BaseException as error:  # Such as Ctrl-C, which cannot pass through C.
+            self._interruption = error
+
+    def drain(self) -> None:
+        """Handles the pending events. Each is put down to the call that its thread is in."""
+        runtime = self.runtime
+        with self.lock:
+            while runtime.pending.value:
+                for kind, device, thread, name, stream, subject, size in runtime.take():
+                    if kind == 5:  # Kind.ALLOCATE and Kind.FREE are too frequent to look up.
+                        self._allocate(subject, size, device)
+                    elif kind == 6:
+                        self._free(subject)
+                    else:
+                        on = self.stream(device, stream)
+                        self._handle(kind, self.threads[thread], text_at(name), on, subject, size)
+            if self._interruption:
+                error, self._interruption = self._interruption, None
+                raise error
+
+    def stream(self, device: int, handle: int) -> Stream:
+        if handle <= _LAST_DEFAULT_STREAM:
+            return device, 0
+        if handle not in self._streams:
+            self._streams[handle] = device, 1 + sum(d == device for d, _ in self._streams.values())
+        return self._streams[handle]
+
+    def _allocate(self, address: int, size: int, device: int) -> None:
+        block = self.blocks[address] = Block(size, device)
+        self.allocated[device] += size
+        for listener in self.listeners:
+            listener.allocated(block)
+
+    def _free(self, address: int) -> None:
+        if block := self.blocks.pop(address, None):
+            self.allocated[block.device] -= block.size
+            for listener in self.listeners:
+                listener.freed(block)
+
+    def _handle(
+        self, kind: int, thread: Thread, name: str, stream: Stream, subject: int, size: int
+    ) -> None:
+        capture = self.capture
+        if kind <= Kind.DEVICE_COPY:
+            self._launch(kind, thread, name, stream, size)
+        elif kind == Kind.ALLOCATOR_STALL:
+            self._stall(kind, thread, name, stream, subject, [])
+        elif kind == Kind.RESERVE:
+            thread.stalled &= size < 0
+            self.reserved[stream[0]] += size
+            self.tell("reserved", stream[0], size)
+        elif kind == Kind.RECORD and capture and stream in capture.streams:
+            capture.events.add(subject)
+        elif kind == Kind.RECORD:
+            if capture:
+                capture.events.discard(subject)
+            self.tell("recorded", subject, stream)
+        elif kind == Kind.FOLLOW and capture and subject in capture.events:
+            capture.streams.add(stream)
+        elif kind == Kind.FOLLOW:
+            self.tell("followed", stream, subject)
+        elif kind == Kind.BEGIN_CAPTURE:
+            self.capture = self._graphs[subject] = Graph(stream)
+        elif kind == Kind.END_CAPTURE:
+            self.capture = None
+        elif kind == Kind.REPLAY:
+            graph = self._graphs[subject]
+            for block in graph.written:
+                block.forget()
+            self.tell("replayed", graph.launches, stream)
+        elif kind == Kind.OUT_OF_MEMORY:
+            self.tell("ran_out", stream[0])
+        else:
+            self.tell("stubbed", name)
+
+    def tell(self, what: str, *details: object) -> None:
+        for listener in self.listeners:
+            getattr(listener, what)(*details)
+
+    def _launch(self, kind: int, thread: Thread, name: str, stream: Stream, size: int) -> None:
+        call, op, duration = thread.call, name or "kernel", 0.0
+        if call:
+            op, duration, call.duration = (call.root or call).name, call.duration, 0.0
+        thread.copy = "upload" if kind == Kind.UPLOAD else "download" * (kind == Kind.DOWNLOAD)
+        thread.stalled = False
+        launch = Launch(kind, op, name, call is not None, stream, size, duration)
+        if self.capture and stream in self.capture.streams:
+            self.capture.launches.append(launch)
+            return
+        for listener in self.listeners:
+            listener.launched(launch)
+        # An operator may read back its own scratch values, and still be given a true result.
+        if kind == Kind.DOWNLOAD and not (call and (call.is_true or (call.root or call).is_true)):
+            self.tell("read_placeholder", call)
+        if kind == Kind.KERNEL and call is None:
+            for block in self.blocks.values():
+                block.distrust()
+
+    def _stall(
+        self, kind: int, thread: Thread, name: str, stream: Stream, event: int, native: list[str]
+    ) -> None:
+        call = thread.call
+        root = call and (call.root or call)
+        by_allocator = kind == Kind.ALLOCATOR_STALL
+        names = []
+        while call:
+            names.append(f"aten::{call.name}")
+            call = call.outer
+        # The native stack adds the composite operators, but tail calls leave gaps in it.
+        above = native[: native.index(names[-1])] if names and names[-1] in native else native
+        stall = Stall(
+            call=name,
+            scope=_SCOPES.get(kind, "device"),
+            copy=thread.copy if root or native else "",
+            operators=tuple(dict.fromkeys((*above, *reversed(names), *native))),
+            op=root.name if root else "",
+            stream=stream,
+            event=event,
+            continues=root.has_stalled if root else by_allocator and thread.stalled,
+            by_allocator=by_allocator,
+        )
+        thread.stalled = by_allocator
+        if root:
+            root.has_stalled = True
+        self.tell("stalled", stall)
+
+
+machine = Machine()

@@ -1,0 +1,58 @@
+"""Keeps the places where a run depended on values that only a GPU would have."""
+
+from collections.abc import Iterator
+
+import torch
+
+from hostwait.hollow import dataflow
+from hostwait.hollow.recording import notes, user_lines
+from hostwait.hollow.recording.machine import Call
+from hostwait.trace import Frame, Site, sites
+from hostwait.trace.verdict import Objection, Reason, accepts
+
+_MOST_REPORTED = 3  # Of each reason.
+# These hand a value to Python. Any other operator reads for its own use.
+_GIVE_A_VALUE = ("_local_scalar_dense", "copy_", "equal")
+
+
+class Guesses:
+    def __init__(self) -> None:
+        self._reads: dict[tuple[tuple[dataflow.Position, ...], bool], None] = {}
+        self._shapes: dict[tuple[Site, Frame | None], bool] = {}
+
+    def read(self, call: Call | None) -> None:
+        """The host is reading a placeholder, in `call` if an operator does it."""
+        root = call and (call.root or call)
+        evaluation = root and root.evaluation
+        if root is None or root.name in _GIVE_A_VALUE:
+            is_mask = bool(evaluation) and evaluation.sources[0].dtype is torch.bool  # type: ignore[union-attr]
+            self._reads[dataflow.stack_of(sites.frames()), is_mask] = None
+        elif evaluation and evaluation.operator.chooses_shape and not _counts(call):
+            self.shape(is_worst_case=False)
+
+    def shape(self, is_worst_case: bool) -> None:
+        site, path = user_lines.here()
+        is_accepted = accepts(site.source) or any(accepts(frame.source) for frame in path)
+        # A backward pass repeats the choices of its forward pass.
+        if not is_accepted and torch._C._current_graph_task_id() < 0:
+            place = user_lines.with_origin()
+            self._shapes[place] = is_worst_case and self._shapes.get(place, True)
+
+    def objections(self) -> Iterator[Objection]:
+        uses = dict.fromkeys(filter(None, (dataflow.first_use(*read) for read in self._reads)))
+        unknown = [(notes.chose(use.choice, use.site), use.site) for use in uses]
+        bounded = []
+        for (site, inner), is_worst_case in self._shapes.items():
+            if is_worst_case:
+                bounded.append((notes.worst_case(site, inner), site))
+            else:
+                unknown.append((notes.chose("shape", site, inner), site))
+        for reason, found in ((Reason.PLACEHOLDER, unknown), (Reason.WORST_CASE, bounded)):
+            yield from (Objection(reason, *each) for each in found[:_MOST_REPORTED])
+
+
+def _counts(call: Call | None) -> bool:
+    """Whether it reads back a length, which its evaluation has already reported."""
+    while call and not (call.evaluation and call.evaluation.operator.counts):
+        call = call.outer
+    return call is not None

@@ -1,0 +1,1 @@
+"""Computes the values of small device tensors on the CPU. Start with kernels.py."""

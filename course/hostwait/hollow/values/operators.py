@@ -1,0 +1,77 @@
+"""What the hollow runtime needs to know of an operator to give its results values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from hostwait.hollow.values.shadow_memory import tensors_in
+from hostwait.trace import costs
+
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any]
+
+# These take no notice of what their first argument held.
+_OVERWRITING = {
+    *("copy_", "fill_", "zero_", "_foreach_zero_", "_foreach_copy_", "normal_", "uniform_"),
+    *("random_", "bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+}
+# These read back the length of their result from a kernel of their own.
+_COUNTING = {"nonzero", "_unique", "_unique2", "unique_consecutive"}
+_STATISTICS = ("running_mean", "running_var")  # Batch norm's schemas hide that it writes them.
+
+_ATTENTION = "_scaled_dot_product_{}_attention{}"
+_FLOPS = costs.FLOPS | {
+    _ATTENTION.format(kind, way): costs.FLOPS[_ATTENTION.format("flash", f"_for_cpu{way}")]
+    for kind in ("flash", "efficient", "cudnn")
+    for way in ("", "_backward")
+}
+
+
+class Operator:
+    def __init__(self, op: OpOverload) -> None:
+        self.op = op
+        self.call: Callable[..., Any] = op._op
+        self.name: str = op._schema.name.partition("::")[2]
+        arguments = op._schema.arguments
+        self.names = [argument.name for argument in arguments]
+        self.tensor_places = [
+            place for place, a in enumerate(arguments) if isinstance(a.type, torch.TensorType)
+        ]
+        self.outs = {a.name for a in arguments if a.is_out}
+        if self.name in _OVERWRITING:
+            self.outs.add(self.names[0])
+        self._written = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
+        self._keeps_statistics = "training" in self.names and _STATISTICS[0] in self.names
+        self.is_random = torch.Tag.nondeterministic_seeded in op.tags
+        self.counts = self.name in _COUNTING
+        self.chooses_shape = torch.Tag.dynamic_output_shape in op.tags
+        self._flops = _FLOPS.get(self.name)
+
+    def duration(self, args: Args, sources: list[torch.Tensor], result: Any) -> float:
+        """How long the call's work takes on the simulator's device."""
+        moved = sum(tensor.numel() * tensor.itemsize for tensor in tensors_in((sources, result)))
+        if self._flops is None:
+            return costs.kernel_time(moved)
+        return costs.kernel_time(moved, self._flops(args, result), sources[0].itemsize)
+
+    def written(self, args: Args, kwargs: Kwargs) -> list[str]:
+        """The names of the arguments that this call writes to."""
+        if self._keeps_statistics and self.argument("training", args, kwargs):
+            return list(dict.fromkeys((*self._written, *_STATISTICS)))
+        return self._written
+
+    def argument(self, name: str, args: Args, kwargs: Kwargs) -> Any:
+        place = self.names.index(name)
+        return args[place] if place < len(args) else kwargs.get(name)
+
+    def tensors(self, names: Sequence[str], args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+        return tensors_in([self.argument(name, args, kwargs) for name in names])
+
+    def sources(self, args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
+        """The tensors whose values the call reads."""
+        if not self.outs:
+            return tensors_in((*args, *kwargs.values()) if kwargs else args)
+        named = (*zip(self.names, args, strict=False), *kwargs.items())
+        return tensors_in([value for name, value in named if name not in self.outs])

@@ -1,0 +1,110 @@
+"""Values for operators that have no CPU kernel, and placeholders for which zeros will not do."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hostwait.hollow.values import shadow_memory
+from hostwait.hollow.values.operators import Args, Kwargs, Operator
+
+aten = torch.ops.aten
+
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward"}
+# These have no CUDA kernel of their own. Below them are only cuDNN's operators, launches outside
+# the dispatcher, or operators that seem to read an empty tensor. So values are computed from here.
+COMPOSITES = tuple(
+    f"aten::{name}"
+    for name in (
+        *("copy_", "convolution", "convolution_backward"),
+        *("mv", "cummax", "cummin", "ldexp.Tensor"),
+    )
+)
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Any, dropout: float, causal: bool, scale: Any
+) -> Tensor:
+    return torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, bias, dropout, causal, scale=scale, enable_gqa=True
+    )
+
+
+def _flash(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float = 0.0,
+    causal: bool = False,
+    *_: Any,
+    scale: Any = None,
+) -> tuple[Tensor]:
+    return (_attention(q, k, v, None, dropout, causal, scale),)
+
+
+def _efficient(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Any,
+    keep: bool,
+    dropout: float = 0.0,
+    causal: bool = False,
+    *_: Any,
+    scale: Any = None,
+) -> tuple[Tensor]:
+    return (_attention(q, k, v, bias, dropout, causal, scale),)
+
+
+def _batch_norm(*args: Any) -> tuple[Tensor, ...]:
+    return aten.native_batch_norm(*args)
+
+
+def _batch_norm_backward(
+    source: Tensor, gradient: Tensor, *statistics: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    *tensors, epsilon, _ = statistics
+    return aten.native_batch_norm_backward(gradient, source, *tensors, True, epsilon, [True] * 3)
+
+
+_ON_CPU: dict[str, Callable[..., Any]] = {
+    "_scaled_dot_product_flash_attention": _flash,
+    "_scaled_dot_product_efficient_attention": _efficient,
+    "_scaled_dot_product_cudnn_attention": _efficient,
+    "cudnn_batch_norm": _batch_norm,
+    "cudnn_batch_norm_backward": _batch_norm_backward,
+}
+
+
+@cache
+def on_cpu(operator: Operator) -> Callable[..., Any] | None:
+    """What computes the operator's values. Results that it leaves out are placeholders."""
+    if operator.name in _ON_CPU:
+        return _ON_CPU[operator.name]
+    if torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.op.name(), "CPU"):
+        return operator.call
+    from torch._decomp import decomposition_table
+
+    return decomposition_table.get(operator.op)
+
+
+def _all_true(operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
+    """Programs assert that all of something holds, and stop if it does not."""
+    if shadow_memory.is_small(results[0]):
+        shadow_memory.write(results[0], torch.ones((), dtype=torch.bool, device=shadow_memory.HOST))
+
+
+def _spread(operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
+    """Indices that take each choice in turn, so that a router uses all of its experts."""
+    source, indices = args[0], results[1]
+    if source.dim() and indices.numel() and shadow_memory.is_small(indices):
+        dim = operator.argument("dim", args, kwargs)
+        dim = -1 if dim is None else dim
+        turns = torch.arange(indices.numel(), device=shadow_memory.HOST) % source.shape[dim]
+        shadow_memory.write(indices, turns.view(indices.movedim(dim, -1).shape).movedim(-1, dim))
+        shadow_memory.mark_routed([indices])
+
+
+STAND_INS = {"all": _all_true, "topk": _spread, "sort": _spread}

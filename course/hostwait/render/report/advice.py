@@ -1,0 +1,108 @@
+"""The first sentences of an audit's report: the most serious thing found, and the wait to fix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hostwait.render.places import location, place_of
+from hostwait.render.report.entries import Entry, Part
+from hostwait.render.report.footprint import MemoryReport, size
+from hostwait.render.summary import FINDING_TITLES, basis, duration, plural
+from hostwait.trace import RACES, Finding
+from hostwait.trace.analysis.steps import Phase
+from hostwait.trace.run import Run
+from hostwait.trace.verdict import Reason
+
+NOTHING_LEFT = "No wait that repeats is left to fix."
+_WORTH_FIXING = 0.01  # Of the whole run.
+_MOST_NAMED = 4
+_FATAL = (Reason.CRASH, Reason.DEVICE_ASSERT, Reason.HANG)  # The most serious first.
+
+
+def about_memory(memory: MemoryReport | None) -> str:
+    """For a program that ran out of memory: the line that held the most. Otherwise empty."""
+    if memory is None or not memory.at_failure:
+        return ""
+    sentence = f"The program ran out of the {size(memory.figures.capacity)} of device memory."
+    for holder in memory.holders[:1]:
+        if where := location(holder.origin or holder.site):
+            sentence += f" {where} held the most: {size(holder.size)}."
+    return sentence + memory.doubt
+
+
+def most_serious(run: Run, findings: Sequence[Finding]) -> str:
+    """A failure, or else a hang or a race. It is empty if there is none of them."""
+    if run.failure:
+        return run.failure
+    for reason in _FATAL:
+        if text := next((gap.text for gap in run.gaps if gap.reason is reason), ""):
+            return text
+    if races := [finding for finding in findings if finding.kind in RACES]:
+        count = f"the {len(races):,} races" if len(races) > 1 else "the race"
+        return f"Fix {count} first: {_fault(races[0])}, so a GPU can give wrong values."
+    return ""
+
+
+def about_findings(findings: Sequence[Finding]) -> str:
+    """For a run whose only faults are findings that are not races."""
+    if not findings:
+        return ""
+    return (
+        f"Found {plural(len(findings), 'fault')} that a GPU does not report: {_fault(findings[0])}."
+    )
+
+
+def _fault(finding: Finding) -> str:
+    return f"{location(finding.site) or 'a line'} {FINDING_TITLES[finding.kind]}"
+
+
+def about_waits(parts: Sequence[Part], entries: Sequence[Entry]) -> str:
+    """Which wait to fix first, and what that would gain. `entries` has the largest saving first."""
+    priced = [entry for entry in entries if entry.saves_ns is not None]
+    if not priced:
+        return ""
+    free = [entry for entry in priced if not entry.accepted and entry.phase is not Phase.START_UP]
+    removable = [entry for entry in free if not entry.prevents_a_race]
+    best = next((entry for entry in removable if entry.repeats), next(iter(removable), None))
+    part = max(parts, key=lambda part: part.together_ns)
+    if part.together and part.together_ns > 1.25 * ((best and best.saves_ns) or 0):
+        return _together(part)
+    if best:
+        part = next(part for part in parts if part.process is best.process)
+        saved = best.saves_ns or 0
+        if saved >= _WORTH_FIXING * part.lanes.total_ns:
+            return f"Fix {place_of(best)} first: {_gain(saved, part)}.{_caution([best])}"
+    if needed := next((entry for entry in free if entry.repeats and entry.prevents_a_race), None):
+        return (
+            f"Do not simply remove the wait at {location(needed.cause.site)}: it prevents a race. "
+            "Its remedy says what to do."
+        )
+    if best and best.repeats:
+        gain = _gain(best.saves_ns or 0, part)
+        return f"No wait costs much. At best, fix {place_of(best)}: {gain}.{_caution([best])}"
+    return NOTHING_LEFT
+
+
+def _together(part: Part) -> str:
+    names = list(dict.fromkeys(map(place_of, part.together)))
+    outcome = f"{_gain(part.together_ns, part)}.{_caution(part.together)}"
+    if len(names) == 1:
+        return f"Fix the waits at {names[0]} first: {outcome}"
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
+    return (
+        f"Fix {', '.join(names[:-1])} and {names[-1]} together, as they hide each other: {outcome}"
+    )
+
+
+def _caution(entries: Sequence[Entry]) -> str:
+    is_possible = any(entry.needed for entry in entries)
+    return " Read the remedy before you remove a wait: it may prevent a race." * is_possible
+
+
+def _gain(saved_ns: int, part: Part) -> str:
+    share = saved_ns / (part.lanes.total_ns or 1)
+    return (
+        f"that would save an estimated {duration(saved_ns)} of {duration(part.lanes.total_ns)} "
+        f"({'under 1%' if share < 0.01 else f'{share:.0%}'}, {basis(part.trace)} time)"
+    )

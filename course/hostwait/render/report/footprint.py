@@ -1,0 +1,119 @@
+"""What held device memory, in the words and figures that every form of an audit shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from hostwait.trace import Site, Trace
+from hostwait.trace.analysis.memory import usage
+from hostwait.trace.footprint import Footprint, Holder
+from hostwait.trace.run import Run
+
+MOST_HOLDERS = 25
+LEFT_OUT = (
+    "Left out: the CUDA context, NCCL's buffers, and the workspaces of cuDNN and other libraries."
+)
+
+
+def size(count: int) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 1 << power:
+            return f"{count / (1 << power):,.1f} {unit}"
+    return f"{count} B"
+
+
+@dataclass(frozen=True)
+class MemoryReport:
+    """One process's memory: when it ran out, if that ended the program, or else at its peak."""
+
+    trace: Trace
+    figures: Footprint
+    at_failure: bool = False
+
+    @property
+    def headline(self) -> str:
+        figures = self.figures
+        amounts = f"{size(figures.allocated)} allocated and {size(figures.reserved)} reserved"
+        device = f"the {size(figures.capacity)} of cuda:{figures.device}"
+        if self.at_failure:
+            return (
+                f"The program ran out of {device}, with {amounts}. "
+                f"A larger --memory shows how much it needs.{self.doubt}"
+            )
+        caught = " An allocation failed, but the program caught the error." * figures.ran_out
+        return f"The peak is {amounts}, of {device}.{caught}{self.doubt}"
+
+    @property
+    def doubt(self) -> str:
+        """A sentence to add, if placeholders decided how much memory was used."""
+        if not self.figures.is_known:
+            return " A placeholder chose the path, so the peak on a GPU is unknown."
+        return (
+            " This is the worst case, in which masks keep every element."
+            * self.figures.is_worst_case
+        )
+
+    @property
+    def split(self) -> str:
+        parts = [f"{part} {size(count)}" for part, count in self.figures.parts.items() if count]
+        when = "At the failure" if self.at_failure else "At the peak"
+        return f"{when}: {', '.join(parts)}." if parts else ""
+
+    @property
+    def holders(self) -> list[Holder]:
+        """Those worth a reader's time."""
+        largest = self.figures.holders[:MOST_HOLDERS]
+        return [holder for holder in largest if holder.size * 200 >= self.figures.allocated]
+
+    def json(self) -> dict[str, Any]:
+        figures = self.figures
+        return {
+            "device": figures.device,
+            "capacity_bytes": figures.capacity,
+            "allocated_bytes": figures.allocated,
+            "reserved_bytes": figures.reserved,
+            "ran_out": self.at_failure,
+            "caught_out_of_memory": figures.ran_out and not self.at_failure,
+            "known": figures.is_known,
+            "worst_case": figures.is_worst_case,
+            "parts": figures.parts,
+            "holders": [
+                {
+                    "bytes": holder.size,
+                    "blocks": holder.blocks,
+                    "part": holder.part,
+                    **holder.site._asdict(),
+                    "origin": holder.origin and holder.origin._asdict(),
+                }
+                for holder in figures.holders
+            ],
+        }
+
+
+def memory_report(run: Run) -> MemoryReport | None:
+    """Of the process that ran out of memory, or else came nearest.
+
+    Only the hollow runtime reports a peak. Both runtimes report a failure.
+    """
+    errors = " ".join([run.failure, *(gap.text for gap in run.gaps)])
+    if "OutOfMemoryError" in errors or "CUDA out of memory" in errors:
+        for trace in run.traces:
+            if figures := _at_failure(trace):
+                return MemoryReport(trace, figures, at_failure=True)
+    peaks = [MemoryReport(trace, trace.footprint) for trace in run.traces if trace.footprint]
+    return max(peaks, key=lambda peak: (peak.figures.ran_out, peak.figures.allocated), default=None)
+
+
+def _at_failure(trace: Trace) -> Footprint | None:
+    if (peak := trace.footprint) and peak.at_failure:
+        return peak.at_failure._replace(is_known=peak.is_known, is_worst_case=peak.is_worst_case)
+    if trace.log is None or trace.out_of_memory is None:
+        return None
+    device, capacity, reserved = trace.out_of_memory
+    held = usage(trace.log, slices=1, device=device, at_failure=True).holders
+    holders = tuple(
+        Holder(each.size, each.blocks, None, each.site or Site(), None) for each in held
+    )
+    allocated = sum(holder.size for holder in holders)
+    return Footprint(device, capacity, allocated, reserved, {}, holders, ran_out=True)

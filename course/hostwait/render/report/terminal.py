@@ -1,0 +1,167 @@
+"""An audit's report as text that fits a terminal's screen."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from click import style
+
+from hostwait.render.places import location
+from hostwait.render.report import footprint
+from hostwait.render.report.audit_report import Digest, frequency
+from hostwait.render.report.entries import Entry
+from hostwait.render.summary import (
+    FINDING_TITLES,
+    duration,
+    excerpt,
+    one_line,
+    plural,
+    printable,
+    short_op,
+)
+
+INDENT = " " * 4
+_KEEP = "\N{NO-BREAK SPACE}"  # Between a number and its unit, while text is wrapped.
+# How many rows a list may have, and how many rows get a reason and a remedy. The first to fit wins.
+_SIZES = [(25, 25), (12, 5), (8, 3), (6, 2), (5, 1), (4, 1), (3, 1), (2, 1), (1, 1)]
+
+
+def render(digest: Digest, width: int, height: int) -> str:
+    """The report, with colour codes that `click.echo` drops where they would not show."""
+    for rows, explained in _SIZES:
+        lines = list(_Report(digest, width, rows, explained).lines())
+        if len(lines) <= height:
+            break
+    return "\n".join(lines)
+
+
+class _Report:
+    def __init__(self, digest: Digest, width: int, rows: int, explained: int) -> None:
+        self.digest = digest
+        self.width = width
+        self.rows = rows
+        self.explained = explained
+
+    def lines(self) -> Iterator[str]:
+        digest = self.digest
+        first, *rest = *digest.opening, digest.totals
+        yield from (style(line, bold=True) for line in self._wrap(first))
+        yield from (line for text in rest for line in self._wrap(text))
+        for number, (title, entries) in enumerate(digest.sections.items()):
+            yield from self._section(title, entries, is_first=not number)
+        yield from self._memory()
+        if digest.findings:
+            yield from _title("Findings")
+        for number, (finding, _) in enumerate(digest.findings[: self.rows]):
+            yield self._row(finding.kind, location(finding.site), finding.site.source)
+            if number < self.explained:
+                why = finding.why or f"It {FINDING_TITLES[finding.kind]}."
+                yield from self._explain(why, finding.instead)
+        yield from _more(len(digest.findings) - self.rows, "finding")
+        if digest.unknown:
+            yield from _title("Operators that may wait on CUDA, and are not counted")
+        for unknown in digest.unknown[: self.rows]:
+            yield self._row(short_op(unknown.op), location(unknown.site), unknown.site.source)
+        yield from _more(len(digest.unknown) - self.rows, "operator")
+        objections = [objection.text for objection in digest.objections or []]
+        notes = [n for n in digest.notes if n not in [first, *rest, *objections]]
+        yield from [""] * bool(notes)
+        yield from (line for note in notes for line in self._wrap(note))
+        if objections:
+            yield from _title("The gate failed")
+        yield from (line for text in objections[: self.rows + 5] for line in self._wrap(text))
+        yield from _more(len(objections) - self.rows - 5, "reason")
+
+    def _section(self, title: str, entries: list[Entry], is_first: bool) -> Iterator[str]:
+        # The ranks of a job mostly wait on the same lines, and then share a row.
+        shared: dict[Hashable, list[Entry]] = {}
+        for entry in entries:
+            key = (
+                entry.cause[:3],
+                entry.cause.path[-1:],
+                entry.cause.label,
+                entry.phase,
+                entry.count,
+            )
+            shared.setdefault(key, []).append(entry)
+        rows = list(shared.values())
+        is_priced = entries[0].saves_ns is not None
+        yield from _title(
+            title, f" (savings are estimates, in {self.digest.basis} time)" * is_priced
+        )
+        most = self.rows if is_first else max(self.rows // 2, 1)
+        for number, alike in enumerate(rows[:most]):
+            entry = alike[0]
+            yield from self._entry(entry, [other.process.name or "parent" for other in alike])
+            if (is_first and number < self.explained) or (entry.needed and entry.repeats):
+                yield from self._explain(entry.cause.why, entry.remedy)
+        yield from _more(len(rows) - most, "line")
+
+    def _entry(self, entry: Entry, processes: list[str]) -> Iterator[str]:
+        cause = entry.cause
+        yield self._row(plural(entry.count, "wait"), location(cause.site), excerpt(cause))
+        inside = entry.library_line
+        if inside and entry.repeats:
+            code = one_line(inside.source) or f"{inside.function}()"
+            yield self._cut(f"{INDENT}at {location(inside)}   {code}")
+        is_named = len(self.digest.parts) > 1 or entry.process.name
+        counts = Counter(sorted(processes, key=lambda name: (len(name), name)))
+        names = [f"{name} ({n:,} processes)" if n > 1 else name for name, n in counts.items()]
+        facts = [
+            ", ".join([*names[:4], *["..."] * (len(names) > 4)]) if is_named else "",
+            frequency(entry),
+            "" if entry.saves_ns is None else f"saves {duration(entry.saves_ns)}",
+            f"blocked {duration(entry.blocked_ns)}",
+            cause.kind,
+            f'in "{cause.label}"' if cause.label else "",
+            f"inside {cause.site.via}" if cause.site.via else "",
+            f"at {location(inside)}" if inside and not entry.repeats else "",
+        ]
+        yield from (style(s, dim=True) for s in self._wrap("; ".join(filter(None, facts)), INDENT))
+
+    def _memory(self) -> Iterator[str]:
+        if not (memory := self.digest.memory):
+            return
+        yield from _title("Memory")
+        yield from self._wrap(f"{memory.headline} {memory.split}", "  ")
+        for holder in memory.holders[: max(3, min(self.rows, 8))]:
+            line = holder.origin or holder.site
+            tag = f"{footprint.size(holder.size)} {holder.part or ''}".rstrip()
+            yield self._row(tag, location(line), one_line(line.source))
+        yield from (style(line, dim=True) for line in self._wrap(footprint.LEFT_OUT, "  "))
+
+    def _explain(self, why: str, instead: str) -> list[str]:
+        remedy = self._wrap(f"Remedy: {instead}", INDENT) if instead else []
+        return self._wrap(why, INDENT) + remedy
+
+    def _row(self, tag: str, where: str, source: str) -> str:
+        tag, where = printable(tag), printable(where)
+        code = self._cut(source, used=len(tag) + len(where) + 8)
+        parts = [style(tag, fg="red", bold=True), style(where, bold=True) if where else "", code]
+        return "  " + "   ".join(filter(None, parts))
+
+    def _cut(self, text: str, used: int = 0) -> str:
+        room = max(self.width - used, 40)
+        return printable(text if len(text) <= room else text[: room - 3] + "...")
+
+    def _wrap(self, text: str, indent: str = "") -> list[str]:
+        lines = textwrap.wrap(
+            re.sub(r"(?<=\d) (?=[µm]?s\b)", _KEEP, printable(text)),
+            self.width,
+            initial_indent=indent,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [line.replace(_KEEP, " ") for line in lines]
+
+
+def _title(title: str, aside: str = "") -> list[str]:
+    return ["", style(title, bold=True, underline=True) + aside]
+
+
+def _more(count: int, noun: str) -> list[str]:
+    return [f"  And {plural(count, f'more {noun}')}, which --html and --json list."] * (count > 0)

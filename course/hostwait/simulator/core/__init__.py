@@ -1,0 +1,1 @@
+"""The simulated machine, its memory and its tensors. Start with machine.py."""

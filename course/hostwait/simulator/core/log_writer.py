@@ -1,0 +1,169 @@
+"""The machine's log, and the clock and the race finder that read it.
+
+Reading entries in batches takes half the time of reading each as it comes. So launches, allocations
+and frees wait in `pending` until there are many, or until somebody asks for a time or a trace.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from hostwait import forks
+from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, sites
+from hostwait.trace.log import Entry, Log, Stream, Sync, Window
+from hostwait.trace.races import messages
+from hostwait.trace.races.finder import MOST_VIEWS, Race, Races, Use
+from hostwait.trace.replay import Clock
+
+_BATCH = 256
+_MOST_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.
+_FORGOTTEN = f"Only the last {MOST_VIEWS:,} views of a tensor that a stream used are compared."
+_UNSEEN_READS = (
+    "This copy goes to memory that an earlier NumPy array can read, and such reads are not seen. "
+    "Call .numpy() after you have waited for the copy."
+)
+_SELECTS_A_STREAM = re.compile(r"(?:cuda\.stream\(|^with )(?:self\.)?([\w.\[\]]+)[):]")
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._new_lock()
+        forks.renewing(self._new_lock)  # A DataLoader forks, whoever holds the lock.
+        self.reset()
+
+    def _new_lock(self) -> None:
+        self._lock = threading.RLock()
+        self._flushing = False
+
+    def reset(self) -> None:
+        self.log = Log()
+        self.clock = Clock()
+        self.races = Races(self._report_race, partial(self.doubt_race, why=_FORGOTTEN))
+        self.traces = self.clock.traces
+        # Any thread, and the garbage collector, may append to this at any moment.
+        self.pending: list[Entry] = []
+        self.batch = _BATCH
+        self.has_streams = False  # Besides the default ones.
+        self.stream_names: dict[Stream, str] = {}
+        self._may_race = False
+        # Each looks for a write to pinned memory that torch did not see, and says if it is through.
+        self.watches: deque[Callable[..., bool]] = deque()
+        # Downloads that an earlier NumPy array can read unseen, by block, each with its line.
+        self.unseen_reads: dict[int, Site] = {}
+
+    @property
+    def now(self) -> float:
+        self.flush()
+        return self.clock.now
+
+    def emit(self, entry: Entry) -> None:
+        """Adds an entry, and brings the clock, the traces and the races up to date."""
+        if self.watches and type(entry) is Sync:
+            self.look_again()
+        self.pending.append(entry)
+        self.flush()
+
+    def look_again(self) -> None:
+        """Unseen writes must be in the log before the host learns that an upload is done."""
+        with self._lock:
+            for _ in range(len(self.watches)):
+                watch = self.watches.popleft()
+                if self.races.in_flight and not watch():
+                    self.watches.append(watch)
+
+    def flush(self) -> None:
+        with self._lock:
+            if self._flushing or not self.pending:
+                return
+            self._flushing = True
+            try:
+                entries = self.pending[:]
+                del self.pending[: len(entries)]
+                self.log.extend(entries)
+                if self._may_race:
+                    for entry in entries:
+                        self.clock.apply(entry)
+                        self.races.apply(entry)
+                    if not self.traces:
+                        self.log.forget()
+                else:
+                    self.clock.apply_all(entries)
+            finally:
+                self._flushing = False
+            if not (self._may_race or self.traces) and len(self.log) > _MOST_UNREAD:
+                self.expect_races()
+
+    def expect_races(self, between_streams: bool = False) -> None:
+        """Nothing can race without pinned memory or a second stream. The finder now catches up."""
+        with self._lock:
+            if not self._may_race:
+                self.flush()
+                self._may_race = True
+                for entry in self.log:
+                    self.races.apply(entry)
+            if between_streams:
+                self.has_streams, self.batch = (
+                    True,
+                    1,
+                )  # A finding is there as soon as its line ran.
+
+    def name_stream(self, stream: Stream) -> None:
+        """Takes the stream's name from the user's `with` statement that is selecting it.
+
+        It reads the source, because a look at the frame's variables would keep tensors alive.
+        """
+        site = sites.here()
+        names = _SELECTS_A_STREAM.findall(site.source)
+        if stream[1] and site.line and not site.via and len(names) == 1:
+            for known in (self.stream_names, *(trace.stream_names for trace in self.traces)):
+                known[stream] = names[0]
+
+    def _report_race(self, race: Race) -> None:
+        for findings in lacking(race.kind, race.freed or race.later.site, self.traces):
+            between = self._when(race.earlier) + self._when(race.later)
+            findings.append(messages.explain(race, between, self.stream_names))
+
+    def doubt_race(self, site: Site, why: str) -> None:
+        """Says that a race on this line would not be found, so that `--strict` does not pass."""
+        note = f"{UNKNOWN_RACE} at {site.file}:{site.line}. {why}"
+        for trace in self.traces:
+            trace.seeks_findings = False
+            if note not in trace.notes:
+                trace.notes.append(note)
+
+    def _when(self, use: Use) -> tuple[Launch | float, ...]:
+        if use.stream is None:
+            return (self.clock.now,)
+        launch = self.clock.recent(use.stream, self.races.launches(use.stream) - use.number)
+        return (launch,) if launch else ()
+
+    @contextmanager
+    def writing(self, trace: Trace) -> Iterator[None]:
+        stop = ExitStack()
+        with self._lock:
+            trace.log = window = Window(self.log, self.flush, self.now, self.clock.opening())
+            stop.enter_context(self.clock.writing(trace))
+            trace.launches.catch_up = self.flush
+            stop.callback(setattr, trace.launches, "catch_up", None)
+            stop.callback(window.close)
+        try:
+            yield
+        finally:
+            with self._lock, stop:
+                self.look_again()
+                while self.unseen_reads:
+                    self.doubt_race(self.unseen_reads.popitem()[1], _UNSEEN_READS)
+
+
+def lacking(kind: FindingKind, site: Site, traces: list[Trace]) -> list[list[Finding]]:
+    """The lists of findings that have none of this kind on this line."""
+    return [
+        trace.findings
+        for trace in traces
+        if not any(known.kind is kind and known.site[:2] == site[:2] for known in trace.findings)
+    ]

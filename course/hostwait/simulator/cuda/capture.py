@@ -1,0 +1,217 @@
+"""A CUDA graph's capture: which launches it takes, what it forbids, and how to run them again.
+
+CUDA runs no kernel while it captures. Here each operator gets a dry run, which gives its results'
+shapes, and is noted with the memory that it will use in a replay.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor
+
+from hostwait.simulator.core.device_names import HOST, index_of, not_simulated
+from hostwait.simulator.core.machine import Allocation, machine
+from hostwait.simulator.core.memory import Memory, Pool
+from hostwait.simulator.core.tensor import DeviceTensor, is_pinned, unobserved, values_of
+from hostwait.simulator.ops.dry_run import dry_run
+from hostwait.simulator.ops.operators import Operator
+from hostwait.simulator.torch_private import tree_flatten, tree_map_only
+from hostwait.trace import Site, sites
+from hostwait.trace.log import Entry, Follow, Kernel, Record, Stream
+from hostwait.trace.races.finder import Races
+
+_COPIES = ("_to_copy", "copy_")
+_COPIES_INSIDE_A_WAIT = ("item", "print", "equal")  # These fail at the wait, not at the copy.
+
+
+class Step(NamedTuple):
+    """Computes on payloads. Each result goes to its output, unless it was computed in place."""
+
+    compute: Callable[[], Any]
+    outputs: list[Tensor | None]
+    in_inference_mode: bool
+
+
+class Capture:
+    """Like CUDA's, it starts on one stream. Another joins it by waiting for a captured event."""
+
+    def __init__(self, stream: Stream, pool: Pool, is_relaxed: bool) -> None:
+        self.stream, self.pool = stream, pool
+        self.entries: list[Entry] = []  # The graph's own log.
+        self._streams = {stream}
+        self._events: set[int] = set()
+        self._strict_thread = None if is_relaxed else threading.get_ident()
+        self.kernels: list[Kernel] = []
+        self.steps: list[Step] = []
+        self.spoiled_by: Site | None = None
+        # Memory from outside the pool, with the line that first used it. No graph keeps it alive.
+        self.borrowed: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
+        self._explained = 0  # How many of the kernels have a step.
+
+    def takes(self, stream: Stream) -> bool:
+        return stream in self._streams
+
+    def pool_for(self, stream: Stream, memory: Memory) -> Pool:
+        return self.pool if self.takes(stream) and stream[0] == self.stream[0] else memory.pool
+
+    def take_record(self, record: Record) -> bool:
+        """Adds the entry to the graph if it belongs there, and says whether it did."""
+        if not self.takes(record.stream):
+            self._events.discard(record.event)
+            return False
+        self._events.add(record.event)
+        self.entries.append(record)
+        return True
+
+    def take_follow(self, follow: Follow) -> bool:
+        """The same for a stream's wait. Captured work and other work cannot wait for each other."""
+        if follow.event not in self._events:
+            if self.takes(follow.stream):
+                self.forbid("dependency created on uncaptured work in another stream")
+            return False
+        if follow.stream[1] == 0:
+            self.forbid(
+                "operation would make the legacy stream depend on a capturing blocking stream"
+            )
+        self._streams.add(follow.stream)
+        self.entries.append(follow)
+        return True
+
+    def check_wait(self, stream: Stream | None, event: int | None) -> None:
+        """Captured work has not run, so the host can neither wait for it nor ask about it.
+
+        Unless the capture is relaxed, its thread may not wait for any other work either.
+        """
+        is_outside = not self.takes(stream) if stream else event is not None
+        if not is_outside or threading.get_ident() == self._strict_thread:
+            self.forbid()
+
+    def launched(self, kernel: Kernel) -> None:
+        if self.spoiled_by is not None:
+            raise self.spoiled()
+        pageable = kernel.is_copy and not (kernel.reads and kernel.writes)  # It has no region.
+        if pageable and kernel.op not in _COPIES_INSIDE_A_WAIT:
+            raise RuntimeError(
+                "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the "
+                "CPU tensor is pinned. Please use tensor.pin_memory() or allocate the tensor with "
+                "pin_memory=True."
+            )
+        self.kernels.append(kernel)
+        self.entries.append(kernel._replace(dispatch=0.0, call=0.0))
+
+    def forbid(self, what: str = "operation not permitted when stream is capturing") -> NoReturn:
+        self.spoiled_by = self.spoiled_by or sites.here()
+        raise torch.AcceleratorError(f"CUDA error: {what}")
+
+    def spoiled(self) -> Exception:
+        site = self.spoiled_by or Site()
+        return torch.AcceleratorError(
+            "CUDA error: operation failed due to a previous error during capture\n"
+            f"The simulator saw that error at line {site.line}: {site.source}"
+        )
+
+    def run(
+        self, runner: Callable[..., Any], operator: Operator, args: Any, kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Runs an operator. If its stream is being captured, it only becomes a step."""
+        inputs = _tensors((args, kwargs))
+        devices = [index_of(kwargs.get("device"))]
+        devices += (x._index for x in inputs if isinstance(x, DeviceTensor))
+        is_captured = any(self.takes(s) for s in machine.selected.queues if s[0] in devices)
+        if operator.is_composite or not (operator.launches and is_captured):
+            return runner(operator, args, kwargs)
+        self._require_steps()
+        bound = operator.bind(args, kwargs)
+        written = _tensors([bound[name] for _, name in operator.written])
+        payloads = {id(x._payload) for x in inputs if isinstance(x, DeviceTensor)}
+        dry = copy.copy(operator)
+        dry.call = partial(dry_run, operator, payloads | set(map(id, written)))
+        result = runner(dry, args, kwargs)
+        if len(self.kernels) > self._explained:
+            freeze = partial(_frozen, by_address=operator.name in _COPIES)
+            with unobserved():
+                args, options = tree_map_only(Tensor, freeze, (args, dict(kwargs)))
+            if options.get("device") is not None:
+                options.update(device=HOST, pin_memory=None)
+            outputs = [None if any(x is y for y in written) else x for x in _tensors(result)]
+            self.add(partial(operator.call, *args, **options), inputs, outputs)
+        return result
+
+    def add(
+        self, compute: Callable[[], Any], inputs: Iterable[Tensor], outputs: Sequence[Tensor | None]
+    ) -> None:
+        """Says how to compute what was just launched, if that was captured."""
+        if len(self.kernels) == self._explained:
+            return
+        self._explained = len(self.kernels)
+        for tensor in inputs:
+            # What a private pool holds stays reserved, even after its tensor is freed.
+            if isinstance(tensor, DeviceTensor) and not tensor._allocation.pool.graphs:
+                use = weakref.ref(tensor._allocation), self.kernels[-1].site
+                self.borrowed.setdefault(tensor._allocation.block, use)
+        with unobserved():
+            places = [x if x is None else values_of(x).data for x in outputs]
+            for place in places:  # New memory holds nothing until a replay: NaN, or else zero.
+                if place is not None:
+                    place.fill_(torch.nan if place.is_floating_point() else 0)
+        self.steps.append(Step(compute, places, torch.is_inference_mode_enabled()))
+
+    def end(self) -> None:
+        if self.spoiled_by is not None:
+            raise self.spoiled()
+        self._require_steps()
+        order = Races(lambda race: None)
+        for entry in self.entries:
+            order.apply(entry)
+        for kernel in reversed(self.kernels):
+            if not order.follows(self.stream, kernel.stream):
+                raise torch.AcceleratorError(
+                    "CUDA error: capturing stream has unjoined work\n"
+                    f"The simulator saw that work at line {kernel.site.line}: {kernel.site.source}"
+                    "\nBefore the capture ends, make its stream wait for that one: wait_stream()."
+                )
+
+    def compute(self) -> None:
+        for compute, outputs, in_inference_mode in self.steps:
+            with torch.inference_mode(in_inference_mode), torch.no_grad(), unobserved():
+                for output, values in zip(outputs, _tensors(compute()), strict=True):
+                    if output is not None:
+                        output.copy_(values)
+
+    def _require_steps(self) -> None:
+        if self.spoiled_by is None:
+            for kernel in self.kernels[self._explained :]:
+                if kernel.writes:
+                    raise not_simulated(f"capturing this kind of {kernel.op} in a CUDA graph")
+        self._explained = len(self.kernels)
+
+
+def also_on_replay(
+    compute: Callable[[], Any], inputs: Iterable[Tensor], outputs: Sequence[Tensor | None]
+) -> None:
+    """For a launch that is no single operator. `compute` must use payloads alone."""
+    if machine.capture is not None:
+        machine.capture.add(compute, inputs, outputs)
+
+
+def is_captured(device: int) -> bool:
+    """Whether a launch on the device would now go into a graph, and not run."""
+    return machine.is_capturing(machine.selected.queues[device])
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_flatten(values)[0] if isinstance(leaf, Tensor)]
+
+
+def _frozen(tensor: Tensor, by_address: bool) -> Tensor:
+    """A kernel gets a device tensor's address and shape, but a host scalar's value."""
+    if isinstance(tensor, DeviceTensor) or (by_address and is_pinned(tensor)):
+        return values_of(tensor).detach()
+    return tensor.detach().clone()

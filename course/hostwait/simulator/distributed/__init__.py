@@ -1,0 +1,1 @@
+"""Simulated ranks and their collectives. Start with ranks.py."""

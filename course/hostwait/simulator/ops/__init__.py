@@ -1,0 +1,1 @@
+"""Runs torch's functions and operators on the simulated GPU. Start with function_mode.py."""

@@ -1,0 +1,294 @@
+"""Runs an ATen operator for the simulated device: checks it, computes it, and accounts for it."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hostwait.rules import Rule, general
+from hostwait.simulator import torch_private
+from hostwait.simulator.core.device_names import HOST, index_of, not_simulated
+from hostwait.simulator.core.machine import Allocation, machine
+from hostwait.simulator.core.tensor import DeviceTensor, refresh, regions, wrap
+from hostwait.simulator.distributed import gloo
+from hostwait.simulator.findings import data, graph, watch
+from hostwait.simulator.ops import autocast, placement, transfers
+from hostwait.simulator.ops.operators import Operator
+from hostwait.simulator.torch_private import (
+    DisableTorchFunction,
+    DispatchKey,
+    OpOverload,
+    simple_registry,
+)
+from hostwait.trace import costs, sites
+
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any]
+Runner = Callable[[Operator, Args, Kwargs], Any]
+
+_INDEXING = {
+    "index",
+    "index_put",
+    "index_put_",
+    "_index_put_impl_",
+    "_unsafe_index",
+    "_unsafe_index_put",
+}
+_PLAIN_VALUES = {int, float, bool, type(None), torch.dtype, torch.device}  # isinstance is slow.
+_NO_KWARGS: Kwargs = {}
+_plans: dict[int, tuple[Runner, Operator]] = {}  # By id: an operator's __hash__ is slow Python.
+
+
+def dispatch(
+    cls: type, op: OpOverload, types: Any, args: Args = (), kwargs: Kwargs | None = None
+) -> Any:
+    plan = _plans.get(id(op))
+    if plan is None:
+        operator = Operator(op)
+        plan = _plans[id(op)] = _runner(operator), operator
+    with DisableTorchFunction():
+        if machine.capture is not None:
+            return machine.capture.run(*plan, args, kwargs or _NO_KWARGS)
+        return plan[0](plan[1], args, kwargs or _NO_KWARGS)
+
+
+DeviceTensor.__torch_dispatch__ = classmethod(dispatch)  # type: ignore[assignment]
+
+# Before it calls a subclass's own hook, C++ imports torch.distributed.tensor, which takes a second.
+# A rule that is registered for the operator and the subclass comes first, and spares us that.
+for _name in torch_private.get_all_op_names():
+    if _name.startswith("aten::"):
+        simple_registry.singleton.find(_name).torch_dispatch_rules.register(DeviceTensor, dispatch)
+
+
+def _runner(operator: Operator) -> Runner:
+    if operator.is_composite:
+        return _decompose
+    if re.search("sparse|nested|mkldnn|^quantize_per", operator.name):
+        return _refuse
+    if operator.name.lstrip("_").startswith("histogram") or operator.name.endswith("_for_cpu"):
+        return _lack_kernel
+    if operator.op.namespace == "c10d":
+        return _collective
+    if operator.name == "_pack_padded_sequence":
+        return _pack
+    if operator.name == "set_":
+        return _rebind
+    if operator.name == "_to_copy":
+        return transfers.to_copy
+    if operator.name == "copy_":
+        return transfers.copy_into
+    if operator.name == "_local_scalar_dense":
+        return _read_scalar
+    return _view if operator.is_view else _compute
+
+
+def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    # Autograd takes these apart before they get here, except under inference_mode.
+    _honour_lazy_signs()
+    with autocast.resumed():
+        return operator.op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def _honour_lazy_signs() -> None:
+    """conj() only sets a flag, which kernels made of other operators rely on being honoured.
+
+    torch turns that off inside __torch_dispatch__, and back on when the call returns.
+    """
+    for key in (DispatchKey.Conjugate, DispatchKey.Negative):
+        torch_private.tls_set_dispatch_key_excluded(key, False)
+
+
+def _refuse(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    raise not_simulated(f"sparse, quantized or nested tensors, which {operator.name} needs")
+
+
+def _lack_kernel(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    raise NotImplementedError(
+        f"Could not run 'aten::{operator.name}' with arguments from the 'CUDA' backend."
+    )
+
+
+def _collective(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    return (gloo.collective if gloo.is_its_call(args) else _compute)(operator, args, kwargs)
+
+
+def _pack(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    if isinstance(args[1], DeviceTensor):
+        raise RuntimeError(
+            f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {args[1].device} "
+            "Long tensor"
+        )
+    packed, batch_sizes = _compute(operator, args, kwargs)
+    return packed, batch_sizes._payload  # These stay on the host.
+
+
+def _rebind(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    tensor, source = args[0], args[1] if len(args) > 1 else None
+    if source is None:
+        tensor._allocation = Allocation(machine.memory[tensor._index], 0)
+    elif source.device != tensor.device:
+        raise RuntimeError(
+            f'Attempted to set the storage of a tensor on device "{tensor.device}" to a storage on '
+            f'different device "{source.device}". The devices must match.'
+        )
+    else:
+        tensor._allocation = source._allocation
+    tensor._is_part = True
+    return _compute(operator, args, kwargs)
+
+
+def _read_scalar(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    tensor = args[0]
+    value = operator.call(tensor._payload)
+    validating = sites.caller() == "torch.distributions.distribution"
+    machine.launch("item", tensor._index, costs.KERNEL, True, regions(args))
+    machine.drain(
+        general.VALIDATE_ARGS if validating else general.SCALAR_READ, "item", tensor._index
+    )
+    return value
+
+
+def _view(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    base = args[0]
+    values = operator.call(*_unwrap(args, [], []), **kwargs)
+    machine.spend(operator.host_time)
+    if base.is_inference() == torch.is_inference_mode_enabled():
+        return _wrap_all(values, base._index, base._allocation)
+    # A view is an inference tensor only if its base is one, whatever the mode.
+    with torch_private.InferenceMode(base.is_inference()):
+        return _wrap_all(values, base._index, base._allocation)
+
+
+def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+    inputs: list[DeviceTensor] = []
+    strangers: list[Tensor] = []
+    host_args = _unwrap(args, inputs, strangers)
+    host_kwargs: Any = kwargs
+    index = None
+    if kwargs:
+        host_kwargs = dict(zip(kwargs, _unwrap(kwargs.values(), inputs, strangers), strict=True))
+        if kwargs.get("layout") not in (None, torch.strided):
+            raise not_simulated("sparse tensors")
+        if kwargs.get("device") is not None:
+            index = index_of(kwargs["device"])
+            if index is None:
+                _apply(operator, operator.rule_for(args, kwargs), inputs[0]._index)
+                return operator.call(*host_args, **host_kwargs)
+            host_kwargs["device"] = HOST
+    if index is None:
+        index = inputs[0]._index
+    if not (inputs and operator.reads_first) and "size" in operator.parameters:  # A factory.
+        dtype = kwargs.get("dtype") or (inputs[0].dtype if inputs else torch.get_default_dtype())
+        count = prod(args[operator.parameters.index("size")])
+        machine.memory[index].refuse_if_hopeless(count * dtype.itemsize)
+
+    moved, mixed = 0, bool(strangers)
+    for tensor in inputs:
+        moved += tensor.nbytes
+        if tensor._index != index:
+            mixed = True
+        if tensor.is_complex():
+            _honour_lazy_signs()
+    if operator.name in _INDEXING:
+        transfers.prepare_indexing(operator, args)
+    elif mixed:
+        placement.check(operator, args, kwargs)
+    if operator.check is not None:
+        operator.check(args, kwargs)
+    if watch.data.has_written:
+        data.check_use(operator.name, inputs)
+    rule = operator.rule_for(args, kwargs) if operator.rules else None
+
+    values = operator.call(*host_args, **host_kwargs)
+
+    site = sites.here(sys._getframe(2))  # Past `dispatch`.
+    outputs: list[Tensor] = []
+    if operator.written:
+        result = _after_writing(operator, args, kwargs, values, index, outputs)
+    elif type(values) is Tensor:
+        result = wrap(values, index, None, site)
+        outputs.append(result)
+        moved += values.nbytes
+    else:
+        result = _wrap_all(values, index)
+        outputs += graph.tensors_in([result])
+
+    if not operator.launches:
+        machine.spend(operator.host_time)
+    else:
+        if operator.flops is None:
+            cost = costs.kernel_time(moved)
+        else:
+            cost = costs.kernel_time(moved, operator.flops(host_args, values), inputs[0].itemsize)
+        reads = regions(inputs if operator.reads_first else inputs[1:])
+        if operator.kernels is None:
+            machine.launch(operator.name, index, cost, False, reads, regions(outputs), site)
+        elif count := operator.kernels(args, kwargs):
+            cost = costs.kernel_time(moved // count)
+            # Nothing can come between these launches, so the last stands for all in a race.
+            for _ in range(count - 1):
+                machine.launch(operator.name, index, cost, False, (), (), site)
+            machine.launch(operator.name, index, cost, False, reads, regions(outputs), site)
+    if rule is not None:
+        _apply(operator, rule, index)
+    return result
+
+
+def _apply(operator: Operator, rule: Rule | None, index: int) -> None:
+    if rule is not None and rule.unknown:
+        machine.report_unknown(operator.name)
+    elif rule is not None and rule.kind is not None:
+        machine.drain(rule, operator.name, index)
+
+
+def _after_writing(
+    operator: Operator, args: Args, kwargs: Kwargs, values: Any, index: int, outputs: list[Tensor]
+) -> Any:
+    """An operator that writes to its arguments returns those same objects."""
+    written: dict[int, Tensor] = {}
+    for position, name in operator.written:
+        argument = args[position] if position < len(args) else kwargs.get(name)
+        for tensor in argument if isinstance(argument, list | tuple) else (argument,):
+            if isinstance(tensor, DeviceTensor):
+                written[id(tensor._payload)] = tensor
+                outputs.append(tensor)
+                refresh(tensor)
+                if operator.name.startswith("_foreach_") and not tensor.is_inference():
+                    torch.autograd.graph.increment_version(tensor)  # Their kernels do it on CUDA.
+            elif tensor is not None:
+                written[id(tensor)] = tensor
+    if isinstance(values, tuple):
+        return tuple(
+            written[id(value)] if id(value) in written else _wrap_all(value, index)
+            for value in values
+        )
+    return written[id(values)] if id(values) in written else _wrap_all(values, index)
+
+
+def _unwrap(values: Any, inputs: list[DeviceTensor], strangers: list[Tensor]) -> list[Any]:
+    """The values with payloads in place of device tensors. Sorts the tensors into the two lists."""
+    unwrapped = []
+    for value in values:
+        kind = type(value)
+        if kind is DeviceTensor:
+            inputs.append(value)
+            value = value._payload
+        elif kind is list or kind is tuple:
+            value = _unwrap(value, inputs, strangers)
+        elif kind not in _PLAIN_VALUES and isinstance(value, Tensor):
+            strangers.append(value)
+        unwrapped.append(value)
+    return unwrapped
+
+
+def _wrap_all(values: Any, index: int, allocation: Allocation | None = None) -> Any:
+    if isinstance(values, Tensor):
+        return wrap(values, index, allocation)
+    if isinstance(values, list | tuple):
+        return type(values)([_wrap_all(value, index, allocation) for value in values])
+    return values

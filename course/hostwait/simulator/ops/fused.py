@@ -1,0 +1,180 @@
+"""Calls that CUDA runs as one fused kernel, but that C++ would take apart for the carrier device.
+
+Each runs whole on the payloads. That gives one launch, and the very values of a CPU run.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from hostwait.simulator import torch_private
+from hostwait.simulator.core.device_names import SHOWN
+from hostwait.simulator.core.machine import Allocation, machine
+from hostwait.simulator.core.tensor import DeviceTensor, regions, unobserved, wrap
+from hostwait.simulator.cuda import generators
+from hostwait.simulator.cuda.capture import also_on_replay, is_captured
+from hostwait.simulator.findings import data
+from hostwait.simulator.ops import autocast
+from hostwait.simulator.ops.attention import is_fusable
+from hostwait.simulator.torch_private import tree_flatten, tree_unflatten
+from hostwait.trace import costs
+
+
+class FusedKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, name: str, flops: int, kept: int, run: Callable[..., Any], *tensors: DeviceTensor
+    ) -> tuple[Tensor, ...]:
+        ctx.name, ctx.flops = name, flops
+        # A checkpoint's hooks see the tensors saved below. They must not see the payloads.
+        keep_as_is = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved)
+        with unobserved(), torch.enable_grad(), keep_as_is:
+            needed = ctx.needs_input_grad[4:]
+            ctx.inputs = [
+                tensor._payload.detach().requires_grad_(need)
+                for tensor, need in zip(tensors, needed, strict=True)
+            ]
+            # A capture draws no random numbers for dropout.
+            with generators.unchanged() if is_captured(tensors[0]._index) else nullcontext():
+                ctx.outputs = run(*ctx.inputs)
+            results = tuple(wrap(output.detach(), tensors[0]._index) for output in ctx.outputs)
+            _launch(name, flops, tensors, results)
+            ctx.replayed = []  # The outputs of a graph's latest replay, for its backward.
+            also_on_replay(partial(_run_again, run, ctx.inputs, ctx.replayed), tensors, results)
+            workspace = Allocation(machine.memory[tensors[0]._index], kept if any(needed) else 0)
+            holder = wrap(tensors[0]._payload.new_empty(0), tensors[0]._index, workspace)
+        # As on CUDA, these stay in memory until backward, and autograd notices a change in place.
+        ctx.save_for_backward(*tensors, results[0], holder)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: DeviceTensor) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors[:-2]
+        data.check_use(ctx.name, tensors)
+        keep = torch_private.get_current_graph_task_keep_graph()
+        with unobserved():
+            wanted = [tensor for tensor in ctx.inputs if tensor.requires_grad]
+            payloads = [grad._payload for grad in grads]
+            found = iter(torch.autograd.grad(ctx.outputs, wanted, payloads, retain_graph=keep))
+            index = tensors[0]._index
+            results = [wrap(next(found), index) if x.requires_grad else None for x in ctx.inputs]
+            _launch(f"{ctx.name}_backward", 2 * ctx.flops, tensors, results, grads)
+            again = partial(torch.autograd.grad, ctx.replayed, wanted, payloads, retain_graph=keep)
+            also_on_replay(again, grads, [x for x in results if x is not None])
+        if not keep:
+            del ctx.inputs, ctx.outputs
+        if torch.is_grad_enabled():
+            results = [x if x is None else Final.apply(x, *tensors, *grads) for x in results]
+        return None, None, None, None, *results
+
+
+class Final(torch.autograd.Function):
+    """Marks a gradient that cannot be differentiated again, as with CUDA's fused kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *sources: Tensor) -> Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise NotImplementedError(
+            "Fused RNN and attention kernels have no second derivative. Run the forward pass under "
+            "torch.backends.cudnn.flags(enabled=False) or sdpa_kernel(SDPBackend.MATH)."
+        )
+
+
+def _run_again(run: Callable[..., Any], inputs: list[Tensor], outputs: list[Tensor]) -> Any:
+    with torch.enable_grad():
+        outputs[:] = run(*inputs)
+    return outputs
+
+
+def _launch(
+    name: str,
+    flops: int,
+    tensors: Sequence[DeviceTensor],
+    results: Sequence[Any],
+    grads: Sequence[Any] = (),
+) -> None:
+    moved = sum(tensor.nbytes for tensor in tensors)
+    cost = costs.kernel_time(moved, flops, tensors[0].itemsize)
+    machine.launch(
+        name, tensors[0]._index, cost, False, regions([*tensors, *grads]), regions(results)
+    )
+
+
+def _run_whole(func: Any, flops: int, kept: int, args: Any, kwargs: Any) -> tuple[Tensor, ...]:
+    """`kept` is the bytes that the kernel keeps for backward, besides its inputs and output."""
+    leaves, layout = tree_flatten((args, kwargs))
+    if torch.is_autocast_enabled("cuda"):
+        leaves = autocast.cast(leaves, torch.get_autocast_dtype("cuda"))
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, DeviceTensor)]
+
+    def run(*payloads: Tensor) -> tuple[Tensor, ...]:
+        swapped = dict(zip(places, payloads, strict=True))
+        args, kwargs = tree_unflatten([swapped.get(*pair) for pair in enumerate(leaves)], layout)
+        result = generators.drawing(func, *args, **kwargs)
+        return result if isinstance(result, tuple) else (result,)
+
+    kept *= torch.is_grad_enabled()
+    return FusedKernel.apply(func.__name__, flops, kept, run, *(leaves[place] for place in places))
+
+
+def _floats(args: Any, kwargs: Any) -> list[Tensor]:
+    leaves = tree_flatten((args, kwargs))[0]
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.dtype != torch.int64]
+
+
+def _can_fuse(tensors: list[Tensor]) -> bool:
+    """Anything else takes the ordinary path, which raises CUDA's error where there is one."""
+    return not torch_private.are_functorch_transforms_active() and any(
+        all(isinstance(tensor, DeviceTensor) and tensor.device == device for tensor in tensors)
+        for device in SHOWN
+    )
+
+
+def recurrent(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tensors = _floats(args, kwargs)
+    if not (torch.backends.cudnn.enabled and _can_fuse(tensors)):
+        return func(*args, **kwargs)
+    steps = tensors[0].shape[:-1].numel()
+    weights = sum(tensor.numel() for tensor in tensors[1:] if tensor.dim() == 2)
+    switches = [value for value in args if type(value) is bool]  # has_biases, then train.
+    is_training = kwargs["train"] if "train" in kwargs else switches[1]
+    # cuDNN does not publish the size of its reserve space. Backward needs at least every gate. A
+    # layer has a matrix for its input and one for its state, each with a row for every gate.
+    gates = sum(len(tensor) for tensor in tensors[1:] if tensor.dim() == 2) // 2
+    kept = steps * gates * tensors[0].itemsize if is_training else 0
+    results = _run_whole(func, 2 * steps * weights, kept, args, kwargs)
+    if not is_training and results[0].grad_fn is not None:
+        results[0].grad_fn.register_prehook(_refuse_backward)
+    return results
+
+
+def _refuse_backward(grads: Any) -> NoReturn:
+    # Outside training, cuDNN does not keep what backward needs.
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
+
+
+def attention(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tensors = _floats(args, kwargs)
+    if not _can_fuse(tensors):
+        return func(*args, **kwargs)
+    has_math = torch.backends.cuda.math_sdp_enabled()
+    with unobserved():
+        fusable = is_fusable(*args, **kwargs)
+    if not fusable and has_math:
+        return func(*args, **kwargs)
+    if not fusable:
+        raise RuntimeError("No available kernel. Aborting execution.")
+    query, key = tensors[:2]
+    # The switches hold for the CPU too, which has only these two kernels.
+    with nullcontext() if has_math else sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        flops = 4 * query.numel() * key.shape[-2:-1].numel()
+        kept = 4 * query.shape[:-1].numel()  # The logsumexp of each row of scores, in float32.
+        return _run_whole(func, flops, kept, args, kwargs)[0]

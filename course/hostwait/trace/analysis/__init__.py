@@ -1,0 +1,1 @@
+"""What is worked out from a finished trace: steps, savings and memory over time."""

@@ -1,0 +1,1 @@
+"""Finds and explains races between streams, and with the host. Start with finder.py."""

@@ -1,0 +1,278 @@
+"""Finds memory that a log uses from two places in no fixed order.
+
+Times have no say: a race is one even if this run would have won it. Each stream, each event and the
+host has a vector clock, which counts the launches of every stream that are sure to be done by then.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from hostwait.trace import FindingKind, Site
+from hostwait.trace.log import (
+    Allocate,
+    Entry,
+    Follow,
+    Free,
+    Kernel,
+    Record,
+    Share,
+    Stream,
+    Sync,
+    Touch,
+)
+from hostwait.trace.races.byte_ranges import Region, View, overlap
+
+MOST_VIEWS = 4096  # Of one block on one stream. The uses of older views are forgotten.
+SMALL_BYTES = 2**20  # The caching allocator keeps blocks up to this size in a pool of their own.
+
+_Vector = dict[Stream, int]
+_Uses = dict[tuple[View | None, bool], tuple[int, Site]]  # By view and whether it writes.
+_Pool = tuple[Stream, bool]
+
+
+class Use(NamedTuple):
+    """A stream's nth launch touched the memory. With no stream it was the host."""
+
+    stream: Stream | None
+    number: int
+    site: Site
+    writes: bool
+
+
+class Race(NamedTuple):
+    kind: FindingKind
+    earlier: Use
+    later: Use
+    freed: Site | None = None  # Between the two, if the later one got the same memory anew.
+    allocated: Allocate | None = None  # The same, if the free was safe on the allocating stream.
+
+
+def find_races(log: Iterable[Entry]) -> list[Race]:
+    found: list[Race] = []
+    races = Races(found.append)
+    for entry in log:
+        races.apply(entry)
+    return found
+
+
+class Races:
+    """Reads a log one entry at a time, and reports each race at its later use."""
+
+    def __init__(
+        self, report: Callable[[Race], None], doubt: Callable[[Site], None] = lambda site: None
+    ) -> None:
+        """`doubt` gets each line that may race with a use that has been forgotten."""
+        self._report, self._doubt = report, doubt
+        self.has_used_pinned = False
+        self.events: dict[int, _Vector] = {}
+        self._host: _Vector = {}
+        self._streams: defaultdict[Stream, _Vector] = defaultdict(dict)
+        self._uses: defaultdict[int, dict[Stream, _Uses]] = defaultdict(dict)  # Oldest first.
+        self._blocks: dict[int, Allocate] = {}
+        self._shared: dict[int, set[Stream]] = {}
+        self._transfers: _Vector = {}  # Each stream's last launch on pinned memory, until done.
+        # Uses of freed memory that may still be running: in its pool, and then in new blocks.
+        self._loose: dict[_Pool, dict[tuple, tuple[Use, Site]]] = {}
+        self._inherited: dict[int, list[tuple[Use, Site]]] = {}
+        # Each stream's last use of any memory that went back to a pool: now, and when a block was
+        # taken from it. Only the pool's own stream is sure to come after these.
+        self._last_freed: dict[_Pool, dict[Stream, Use]] = {}
+        self._previous_uses: dict[int, dict[Stream, Use]] = {}
+
+    def apply(self, entry: Entry) -> None:
+        handler = _HANDLERS.get(type(entry))
+        if handler is not None:
+            handler(self, entry)
+
+    @property
+    def known_done(self) -> Mapping[Stream, int]:
+        """How many of each stream's launches the host knows to be done."""
+        return self._host
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether the host could race with a copy, so that its own reads and writes matter."""
+        return bool(self._transfers)
+
+    def launches(self, stream: Stream) -> int:
+        return self._streams[stream].get(stream, 0)
+
+    def is_done(self, stream: Stream, number: int) -> bool:
+        """Whether the host knows that the stream's nth launch is done."""
+        return number <= self._done(stream, None)
+
+    def follows(self, stream: Stream, other: Stream) -> bool:
+        """Whether the stream's next launch is sure to start after all of the other's so far."""
+        return self._done(other, stream) >= self.launches(other)
+
+    def _kernel(self, kernel: Kernel) -> None:
+        _, stream, _, _, _, _, site, reads, writes = kernel
+        vector = self._streams[stream]
+        vector[stream] = number = vector.get(stream, 0) + 1
+        use = number, site
+        for writing, regions in ((False, reads), (True, writes)):
+            for block, view in regions:
+                by_stream = self._uses[block]
+                own = by_stream.get(stream)
+                if own is None:
+                    own = by_stream[stream] = {}
+                if len(by_stream) > 1:
+                    self._check((block, view), Use(stream, number, site, writing))
+                if block < 0:
+                    self._transfers[stream] = number
+                    self.has_used_pinned = True
+                key = view, writing
+                if own.pop(key, None) is None and len(own) == MOST_VIEWS:
+                    del own[next(iter(own))]
+                own[key] = use
+        if self._inherited:
+            for block, _ in writes:
+                self._check_reuse(block, Use(stream, number, site, True))
+        for block, view in writes:
+            if block in self._previous_uses:
+                self._check_previous_owner(block, Use(stream, number, site, True))
+                if view is None:  # From now on, a race with the last owner is one with this write.
+                    del self._previous_uses[block]
+
+    def _touch(self, touch: Touch) -> None:
+        for writing, regions in ((True, touch.writes), (False, touch.reads)):
+            for region in regions:
+                self._check(region, Use(None, 0, touch.site, writing))
+
+    def _check(self, region: Region, later: Use) -> None:
+        block, view = region
+        for earlier, other_view in self._unordered(self._uses.get(block, {}), later.stream):
+            if (earlier.writes or later.writes) and overlap(view, other_view):
+                self._report(Race(_kind(block, earlier, later), earlier, later))
+                return
+        for stream, uses in self._uses.get(block, {}).items():
+            if len(uses) == MOST_VIEWS:
+                oldest, _ = next(iter(uses.values()))
+                if oldest > self._done(stream, later.stream):
+                    self._doubt(later.site)
+
+    def _unordered(
+        self, by_stream: dict[Stream, _Uses], stream: Stream | None
+    ) -> Iterator[tuple[Use, View | None]]:
+        """The uses that need not be done when the stream's next launch starts, latest first."""
+        for other, uses in by_stream.items():
+            done = self._done(other, stream)
+            for (view, writing), (number, site) in reversed(uses.items()):
+                if number <= done:
+                    break
+                yield Use(other, number, site, writing), view
+
+    def _done(self, other: Any, stream: Stream | None) -> int:
+        # Whatever the host has seen done comes before all that it launches afterwards.
+        seen = self._host.get(other, 0)
+        return seen if stream is None else max(seen, self._streams[stream].get(other, 0))
+
+    def _record(self, record: Record) -> None:
+        self.events[record.event] = dict(self._streams[record.stream])
+
+    def _follow(self, follow: Follow) -> None:
+        _join(self._streams[follow.stream], self.events.get(follow.event, {}))
+
+    def _sync(self, sync: Sync) -> None:
+        if sync.stream is not None:
+            _join(self._host, self._streams[sync.stream])
+        elif sync.event is not None:
+            _join(self._host, self.events.get(sync.event, {}))
+        else:
+            for (device, _), vector in self._streams.items():
+                if sync.device in (None, device):
+                    _join(self._host, vector)
+        if self._transfers:
+            pending = self._transfers.items()
+            self._transfers = {key: last for key, last in pending if last > self._done(key, None)}
+
+    def _share(self, share: Share) -> None:
+        self._shared.setdefault(share.block, set()).add(share.stream)
+
+    def _free(self, free: Free) -> None:
+        block = free.block
+        by_stream, made = self._uses.pop(block, None), self._blocks.pop(block, None)
+        shared = self._shared.pop(block, ()) if self._shared else ()
+        if self._inherited:
+            self._inherited.pop(block, None)
+        self._previous_uses.pop(block, None)
+        if made is None or by_stream is None:
+            return
+        unguarded = {stream: uses for stream, uses in by_stream.items() if stream not in shared}
+        self._note_last_uses(_pool(made), unguarded)
+        if len(by_stream) == 1 and made.stream in by_stream:
+            return
+        for use, _ in reversed(list(self._unordered(unguarded, made.stream))):
+            loose = self._loose.setdefault(_pool(made), {})
+            loose[use.stream, free.site] = use, free.site
+
+    def _note_last_uses(self, pool: _Pool, by_stream: dict[Stream, _Uses]) -> None:
+        for stream, uses in by_stream.items():
+            (_, writing), (number, site) = next(reversed(uses.items()))
+            last = self._last_freed.get(pool, {})
+            if stream not in last or number > last[stream].number:
+                # A new dictionary, because earlier blocks refer to the old one.
+                self._last_freed[pool] = {**last, stream: Use(stream, number, site, writing)}
+
+    def _allocate(self, allocate: Allocate) -> None:
+        self._blocks[allocate.block] = allocate
+        if allocate.size and (last := self._last_freed.get(_pool(allocate))):
+            self._previous_uses[allocate.block] = last
+        if self._loose and allocate.size and (loose := self._loose.pop(_pool(allocate), None)):
+            # Blocks are split and merged, so any request to the same pool may get that memory.
+            running = {
+                key: (use, freed)
+                for key, (use, freed) in loose.items()
+                if use.number > self._done(use.stream, allocate.stream)
+            }
+            if running:
+                self._loose[_pool(allocate)] = running
+                self._inherited[allocate.block] = list(running.values())
+
+    def _check_reuse(self, block: int, later: Use) -> None:
+        for earlier, freed in self._inherited.pop(block, ()):
+            if earlier.number > self._done(earlier.stream, later.stream):
+                self._report(Race(FindingKind.FREED_WHILE_IN_USE, earlier, later, freed))
+
+    def _check_previous_owner(self, block: int, later: Use) -> None:
+        """New memory is ready only for the stream that allocated it. Others must follow that."""
+        made = self._blocks[block]
+        if later.stream == made.stream:
+            return
+        for stream, earlier in self._previous_uses[block].items():
+            if self._done(stream, later.stream) < earlier.number <= self._done(stream, made.stream):
+                self._report(Race(FindingKind.STREAM_RACE, earlier, later, allocated=made))
+                return
+
+
+def _join(vector: _Vector, other: _Vector) -> None:
+    for stream, count in other.items():
+        if count > vector.get(stream, 0):
+            vector[stream] = count
+
+
+def _pool(block: Allocate) -> _Pool:
+    return block.stream, block.size <= SMALL_BYTES
+
+
+def _kind(block: int, earlier: Use, later: Use) -> FindingKind:
+    if later.stream is None and not earlier.writes:
+        return FindingKind.WRITE_BEFORE_UPLOAD
+    if block < 0 and (later.stream is None or not later.writes):
+        return FindingKind.READ_BEFORE_READY
+    return FindingKind.STREAM_RACE
+
+
+_HANDLERS: dict[type, Callable[[Races, Any], None]] = {
+    Kernel: Races._kernel,
+    Touch: Races._touch,
+    Record: Races._record,
+    Follow: Races._follow,
+    Sync: Races._sync,
+    Share: Races._share,
+    Free: Races._free,
+    Allocate: Races._allocate,
+}
