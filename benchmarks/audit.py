@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from hostwait.audit.backends import Settings, recording
-from hostwait.render.report.audit_report import Digest
+from hostwait.render.report.audit_report import AuditReport
 from hostwait.trace import Trace
-from hostwait.trace.log import Log, Step
+from hostwait.trace.log import Log, OptimizerStep
 from hostwait.trace.replay import replay
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 
 PROGRAMS = {  # Launches between two waits, and lines that wait.
     "a wait every 50 launches, on 3 lines": (50, 3),
@@ -42,13 +42,15 @@ def run(between: int, lines: int, launches: int) -> Trace:
 
 
 def rank(trace: Trace) -> str:
-    return Digest("benchmark", Run([Process(trace)])).json()
+    return AuditReport("benchmark", AuditedRun([Process(trace)])).json()
 
 
 def lengthened(trace: Trace, launches: int) -> Trace:
     """One step of the trace, over and over."""
     entries = list(trace.log)
-    first, second = islice((n for n, entry in enumerate(entries) if isinstance(entry, Step)), 2)
+    first, second = islice(
+        (n for n, entry in enumerate(entries) if isinstance(entry, OptimizerStep)), 2
+    )
     log = Log()
     for _ in range(launches // (trace.steps[1].launches - trace.steps[0].launches)):
         log.extend(entries[first:second])

@@ -8,7 +8,7 @@ from hostwait.errors import UserError
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """A draft that becomes `path` if the block succeeds. A full disk leaves the earlier file."""
     draft = _draft_of(path)
     try:
@@ -20,13 +20,13 @@ def drafting(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """`drafting` for a path that a user chose, which may be a link, a device or unwritable."""
+def write_user_file(path: Path) -> Iterator[Path]:
+    """`atomic_write` for a path that a user chose, which may be a link, a device or unwritable."""
     path = path.resolve()
     # Renaming onto a device such as /dev/stdout would replace the device.
     is_device = path.exists() and not path.is_file()
     try:
-        with nullcontext(path) if is_device else drafting(path) as draft:
+        with nullcontext(path) if is_device else atomic_write(path) as draft:
             yield draft
     except OSError as error:
         if error.filename not in (None, str(path if is_device else _draft_of(path))):

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import hostwait
-from hostwait.render.report.audit_report import Digest
+from hostwait.render.report.audit_report import AuditReport
 from hostwait.trace import RACES, Cause, Site, WaitKind
-from hostwait.trace.log import Kernel, Log, Step, Sync, Work
+from hostwait.trace.log import HostTask, Kernel, Log, OptimizerStep, Sync
 from hostwait.trace.replay import replay
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 from hostwait.trace.verdict import Objection, Reason
 
 SETUP = """\
@@ -43,7 +43,7 @@ def digest_of(source, **ending):
     Path("loop.py").write_text(source)
     with hostwait.record() as trace:
         exec(compile(source, str(Path("loop.py").resolve()), "exec"), {})
-    return Digest("loop.py", Run([Process(trace)], **ending))
+    return AuditReport("loop.py", AuditedRun([Process(trace)], **ending))
 
 
 @pytest.fixture(autouse=True)
@@ -81,9 +81,9 @@ def test_where_races_are_not_looked_for_a_wait_between_streams_comes_with_a_warn
 ):
     cause, log = Cause(WaitKind.EXPLICIT, "synchronize", Site("train.py", 4)), Log()
     for _ in range(5):
-        log.extend([Work(900), Kernel("a", (0, 0), 900), Sync(cause, device=0)])
-        log.extend([Kernel("b", stream, 1), Step("SGD#0")])
-    digest = Digest("train.py", Run([Process(replay(log))]))
+        log.extend([HostTask(900), Kernel("a", (0, 0), 900), Sync(cause, device=0)])
+        log.extend([Kernel("b", stream, 1), OptimizerStep("SGD#0")])
+    digest = AuditReport("train.py", AuditedRun([Process(replay(log))]))
     assert ("may prevent a race" in digest.opening[0]) == is_possible
     assert ("wait_stream()" in digest.entries[0].remedy) == is_possible
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from hostwait.render.report import page as report_page
-from hostwait.render.report.audit_report import Digest
+from hostwait.render.report.audit_report import AuditReport
 from hostwait.trace import Cause, Site, WaitKind
-from hostwait.trace.log import Enter, Kernel, Leave, Log, Step, Sync, Work
+from hostwait.trace.log import Enter, HostTask, Kernel, Leave, Log, OptimizerStep, Sync
 from hostwait.trace.replay import replay
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 from render.test_figure import racing
 
 READ = Cause(WaitKind.SCALAR_READ, "item", Site("train.py", 9, "seen = loss.item()"))
@@ -19,16 +19,20 @@ def training(steps, kernels, slow):
     """Every time is different, as in a measured trace, so that the page compresses badly."""
     dice, log = random.Random(0), Log()
     for step in range(1, steps + 1):
-        log.extend([Work(200 + 50 * dice.random(), "load"), Enter("forward"), Enter("x"), Leave()])
+        log.extend(
+            [HostTask(200 + 50 * dice.random(), "load"), Enter("forward"), Enter("x"), Leave()]
+        )
         for number in range(kernels):
             cost = 20_000 if (step, number) == (slow, 1) else 60 * dice.random()
             log.append(Kernel(f"op{number}", (0, 0), cost, False, 9 * dice.random(), 6))
-        log.extend([Sync(READ, 12, stream=(0, 0)), Leave(), Step("SGD#0")])
+        log.extend([Sync(READ, 12, stream=(0, 0)), Leave(), OptimizerStep("SGD#0")])
     return replay(log)
 
 
 def write(path, *processes):
-    path.write_text(report_page.render(Digest("train.py", Run(list(processes)))), "utf-8")
+    path.write_text(
+        report_page.render(AuditReport("train.py", AuditedRun(list(processes)))), "utf-8"
+    )
     return path.as_uri()
 
 
@@ -92,7 +96,7 @@ def test_a_page_stays_small_however_long_the_run(tmp_path):
 def test_a_step_of_a_run_whose_host_is_far_ahead_is_shown_alone(page, tmp_path):
     log = Log()
     for step in range(1, 301):
-        log.extend([Work(50), Kernel(f"kernel{step}", (0, 0), 5000), Step("SGD#0")])
+        log.extend([HostTask(50), Kernel(f"kernel{step}", (0, 0), 5000), OptimizerStep("SGD#0")])
         log.extend([Sync(READ, 12, stream=(0, 0))] * (step % 100 == 0))
     page.goto(write(tmp_path / "a.html", Process(replay(log))))
     page.get_by_role("spinbutton").fill("234")

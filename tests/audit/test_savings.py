@@ -7,12 +7,12 @@ import torch
 
 import hostwait
 from hostwait.audit.profiler.reader import read_run
-from hostwait.render.report.audit_report import Digest
+from hostwait.render.report.audit_report import AuditReport
 from hostwait.trace import Cause, WaitKind
 from hostwait.trace.analysis.savings import Folded
-from hostwait.trace.log import Follow, Kernel, Log, Record, Sync, Work
+from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, StreamWaitEvent, Sync
 from hostwait.trace.replay import duration, replay
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 
 # Each wait, and what a user would put in its place.
 WAITS = {
@@ -65,7 +65,7 @@ def program(dice):
 
 
 def digest_of(trace):
-    return Digest("program", Run([Process(trace)]))
+    return AuditReport("program", AuditedRun([Process(trace)]))
 
 
 def really_saved(lines, steps, entries):
@@ -107,8 +107,8 @@ def test_a_folded_log_replays_as_the_log_does_when_the_queue_fills(seed):
     for group in groups:
         cost = dice.choice([2, 30, 100])
         log.extend([Kernel("k", (0, 0), cost, False, 6, 6)] * dice.randrange(2500))
-        log.extend([Record(1, (0, 0)), Follow((0, 1), 1), Kernel("k", (0, 1), 500)])
-        log.extend([Sync(causes[group], 12, stream=(0, 0)), Work(dice.choice([0, 1e5]))])
+        log.extend([EventRecord(1, (0, 0)), StreamWaitEvent((0, 1), 1), Kernel("k", (0, 1), 500)])
+        log.extend([Sync(causes[group], 12, stream=(0, 0)), HostTask(dice.choice([0, 1e5]))])
     choices = [(), (0,), (1, 2), (0, 1, 2)]
     expected = [duration(log, lambda cause, out=out: int(cause.op) in out) for out in choices]
     assert Folded(log, groups).durations(choices) == pytest.approx(expected)

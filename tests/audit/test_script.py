@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hostwait.audit.profiler.reader import read_run
-from hostwait.render.report.audit_report import Digest
+from hostwait.render.report.audit_report import AuditReport
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
 
@@ -52,7 +52,7 @@ def test_waits_are_listed_by_line_with_single_events_apart(audit_script):
     assert "train.py:2" in once
     assert "inside Module.to" in once
     assert "<svg" in Path("page.html").read_text("utf-8")
-    again = Digest("job/train.py", read_run(Path("trace.json.gz")))
+    again = AuditReport("job/train.py", read_run(Path("trace.json.gz")))
     assert json.loads(again.json()) | {"files": None} == run.report | {"files": None}
 
 

@@ -8,7 +8,7 @@ import torch
 
 from hostwait import checks
 from hostwait.checks import testing
-from hostwait.checks.history import Run
+from hostwait.checks.history import CellRun
 from hostwait.checks.messages.errors import _did_not_run
 from lessons.cells import failures, kernel
 
@@ -111,5 +111,5 @@ def test_an_unclosed_bracket_is_a_syntax_error_in_every_python():
         pass
 
     error = _IncompleteInputError("incomplete input", ("cell", 1, 8, "x = f(1"))
-    hint = _did_not_run("x", Run("x = f(1", None, error, False, None)).hint
+    hint = _did_not_run("x", CellRun("x = f(1", None, error, False, None)).hint
     assert hint.startswith("SyntaxError: incomplete input. Is a bracket or a quote left open?")

@@ -117,7 +117,7 @@ def test_a_draw_with_no_single_answer_is_drawn_again_and_not_for_ever():
         raise judge.Ambiguous("two answers")
 
     with pytest.raises(judge.Ambiguous):
-        kinds.Kind("never", "", (1,), never).question(0, 1)
+        kinds.QuestionKind("never", "", (1,), never).question(0, 1)
 
 
 @pytest.mark.parametrize("count", range(1, 41))

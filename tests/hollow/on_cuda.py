@@ -10,7 +10,7 @@ import pytest
 
 from hostwait import hollow
 from hostwait.trace import Trace
-from hostwait.trace.footprint import Part
+from hostwait.trace.footprint import MemoryPurpose
 from hostwait.trace.replay import replay
 
 hollow.start(devices=2)
@@ -165,7 +165,7 @@ def test_the_peak_is_the_allocators_and_is_split_by_purpose():
     peak, weights = trace.footprint, 64 << 20
     assert peak.allocated == torch.cuda.max_memory_allocated() == trace.peak_bytes[0]
     assert peak.reserved == torch.cuda.max_memory_reserved()
-    assert [peak.parts[part] / weights for part in list(Part)[:4]] == [1, 1, 2, 1]
+    assert [peak.parts[part] / weights for part in list(MemoryPurpose)[:4]] == [1, 1, 2, 1]
     assert peak.holders[0].site.source == "optimizer.step()"
 
 
@@ -307,7 +307,7 @@ def test_a_model_built_on_the_host_leaves_its_ram_untouched():
             print("positive")
         model.cuda()
     assert [gap.reason for gap in trace.gaps] == ["placeholder"]
-    assert trace.footprint.parts[Part.PARAMETERS] >= 2 << 30
+    assert trace.footprint.parts[MemoryPurpose.PARAMETERS] >= 2 << 30
     assert any("not initialised" in note for note in trace.notes)
 
 

@@ -43,7 +43,7 @@ def outcome(op, sample):
     except Exception:
         return "refused"  # Which calls CUDA refuses is the conformance suite's question.
     tensors = [leaf for leaf in tree_leaves(found) if isinstance(leaf, torch.Tensor)]
-    if not all(map(shadow_memory.is_true, tensors)):
+    if not all(map(shadow_memory.has_real_values, tensors)):
         return "placeholder"
     found = tree_map_only(torch.Tensor, torch.Tensor.cpu, found)
     with Draws() as draws:

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from hostwait.hollow.ranks import job as jobs
-from hostwait.hollow.ranks.job import Call, Hang, Job
+from hostwait.hollow.ranks.job import CollectiveCall, Hang, Job
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the hollow runtime needs Linux")
 
@@ -23,7 +23,7 @@ def run_job(tmp_path, monkeypatch):
         try:
             for line, step in enumerate(plans[rank].split(), 1):
                 group, name = step.split(":")
-                call = Call(name, f"{name} at line {line}")
+                call = CollectiveCall(name, f"{name} at line {line}")
                 outcome.append(job.collect(job.post(group, [*map(int, group)], call, rank)))
         except Hang as hang:
             outcome = hang

@@ -13,8 +13,8 @@ from hostwait.errors import UserError
 from hostwait.hollow.driver import build, runtime, stubs
 from hostwait.render.report import footprint
 from hostwait.trace import Site, Trace
-from hostwait.trace.footprint import Footprint, Holder, Part
-from hostwait.trace.run import Process, Run
+from hostwait.trace.footprint import Footprint, Holder, MemoryPurpose
+from hostwait.trace.run import AuditedRun, Process
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the hollow runtime needs Linux")
 NATIVE = Path(build.__file__).with_name("native")
@@ -70,7 +70,7 @@ def test_bad_sizes(text):
 
 def test_python_and_c_number_events_alike():
     names = re.search(r"enum kind \{(.*?)\}", (NATIVE / "hollow.h").read_text(), re.DOTALL)[1]
-    assert re.findall(r"\w+", names) == [kind.name for kind in runtime.Kind]
+    assert re.findall(r"\w+", names) == [kind.name for kind in runtime.EventKind]
 
 
 HEADER = """
@@ -108,20 +108,24 @@ def test_stubs_fill_outputs_and_report_work_and_pretence(tmp_path):
     (tmp_path / "caller.c").write_text(CALLER)
     subprocess.run(["cc", "-w", f"-I{NATIVE}", "stubs.c", "caller.c"], cwd=tmp_path, check=True)
     assert subprocess.check_output([tmp_path / "a.out"], text=True).splitlines() == [
-        f"{runtime.Kind.LIBRARY} cublasSgemm_v2 3",
-        f"{runtime.Kind.STUBBED} cudaGraphAddNode 0",
+        f"{runtime.EventKind.LIBRARY} cublasSgemm_v2 3",
+        f"{runtime.EventKind.STUBBED} cudaGraphAddNode 0",
         "7 0 5",
     ]
 
 
 def test_the_report_is_of_the_process_that_ran_out():
-    weights = Holder(3 << 30, 2, Part.PARAMETERS, Site("train.py", 4), None)
-    crumb = Holder(512, 1, Part.ACTIVATIONS, Site("train.py", 9), None)
-    parts = {Part.PARAMETERS: weights.size, Part.GRADIENTS: 0, Part.ACTIVATIONS: crumb.size}
+    weights = Holder(3 << 30, 2, MemoryPurpose.PARAMETERS, Site("train.py", 4), None)
+    crumb = Holder(512, 1, MemoryPurpose.ACTIVATIONS, Site("train.py", 9), None)
+    parts = {
+        MemoryPurpose.PARAMETERS: weights.size,
+        MemoryPurpose.GRADIENTS: 0,
+        MemoryPurpose.ACTIVATIONS: crumb.size,
+    }
     failed = Footprint(0, 4 << 30, sum(parts.values()), 7 << 29, parts, (weights, crumb), True)
     larger = failed._replace(allocated=4 << 30, ran_out=False)
     peaks = [None, larger, larger._replace(ran_out=True, at_failure=failed)]
-    run = Run([Process(Trace(footprint=peak)) for peak in peaks], failure="OutOfMemoryError")
+    run = AuditedRun([Process(Trace(footprint=peak)) for peak in peaks], failure="OutOfMemoryError")
     report = footprint.memory_report(run)
     assert "ran out of the 4.0 GiB of cuda:0, with 3.0 GiB allocated" in report.headline
     assert report.split == "At the failure: parameters 3.0 GiB, activations 512 B."

@@ -8,7 +8,7 @@ from torch.profiler import record_function
 
 import hostwait
 from hostwait.trace import Cause, WaitKind
-from hostwait.trace.log import Follow, Kernel, Log, Sync, Work
+from hostwait.trace.log import HostTask, Kernel, Log, StreamWaitEvent, Sync
 from hostwait.trace.replay import duration, replay
 
 TIMES = ("start", "end", "launches", "waits", "host_work", "backlog", "steps", "labels")
@@ -43,13 +43,13 @@ def test_a_log_replays_to_the_times_of_its_trace(gpu):
 
 def test_following_a_stream_shows_in_the_log_even_if_it_changes_no_time(trace):
     torch.cuda.Stream().wait_stream(torch.cuda.current_stream())
-    assert [entry.stream for entry in trace.log if isinstance(entry, Follow)] == [(0, 1)]
+    assert [entry.stream for entry in trace.log if isinstance(entry, StreamWaitEvent)] == [(0, 1)]
 
 
 def test_a_wait_can_be_left_out():
     read, last = Cause(WaitKind.SCALAR_READ, "item"), Cause(WaitKind.EXPLICIT, "synchronize")
     log = Log()
-    log.extend([Work(30), Kernel("mm", (0, 0), 50), Sync(read, 10, stream=(0, 0))] * 3)
+    log.extend([HostTask(30), Kernel("mm", (0, 0), 50), Sync(read, 10, stream=(0, 0))] * 3)
     log.append(Sync(last))
     assert (duration(log), duration(log, lambda cause: cause == read)) == (270, 180)
     assert replay(log, lambda cause: cause == read).waits.tally() == {last: 1}

@@ -13,7 +13,7 @@ from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.memory_stats import MIB
 from hostwait.trace import Site
 from hostwait.trace.analysis.memory import usage
-from hostwait.trace.log import Allocate, Free, Log, Work
+from hostwait.trace.log import Allocate, Free, HostTask, Log
 from hostwait.trace.replay import replay
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -124,7 +124,7 @@ def test_the_picture_of_any_log_is_small(count):
     log = Log()
     for number in range(count):
         site = Site("<a&b>.py", number % 50, "x < y")
-        log.extend([Allocate(number, 2**30, (1, 0), site), Work(number % 2), Free(number - 40)])
+        log.extend([Allocate(number, 2**30, (1, 0), site), HostTask(number % 2), Free(number - 40)])
     picture = MemoryPicture({"": replay(log)})
     assert ElementTree.fromstring(picture.svg()).tag.endswith("svg")
     assert len(picture.svg()) < 60_000

@@ -30,7 +30,7 @@ from hostwait.audit.backends import Settings
 from hostwait.audit.surviving_children import Stragglers
 from hostwait.trace import Trace
 from hostwait.trace.concurrency_monitor import Child, before, describe, witnessing
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 from hostwait.trace.verdict import Objection, Reason
 
 FOLDER = "HOSTWAIT_CHILDREN"  # The name of an environment variable.
@@ -38,7 +38,7 @@ STARTUP = str(Path(__file__).with_name("startup"))
 _GRACE_S = 2  # For a child that was told to stop and not waited for.
 _IGNORES_STARTUP = re.compile(r"-[bBdiOPqsuv]*[EIS]\w*")
 
-_own: _Reporter | None = None
+_own: _ChildReporter | None = None
 
 
 class Unfinished(Exception):
@@ -46,7 +46,7 @@ class Unfinished(Exception):
 
 
 @contextmanager
-def following(settings: Settings) -> Iterator[Run]:
+def following(settings: Settings) -> Iterator[AuditedRun]:
     """Records the block and the children that it starts. The run is whole when the block ends."""
     _hook_children()
     parent = os.getpid()
@@ -63,7 +63,7 @@ def following(settings: Settings) -> Iterator[Run]:
         for name, value in {FOLDER: str(folder), "PYTHONPATH": os.pathsep.join(paths)}.items():
             undo.callback(_set_variable, name, os.environ.get(name))
             os.environ[name] = value
-        run = Run()
+        run = AuditedRun()
         stragglers = Stragglers(f"{FOLDER}={folder}", undo)
         with _recording(settings, run):
             yield run
@@ -72,7 +72,7 @@ def following(settings: Settings) -> Iterator[Run]:
 
 
 @contextmanager
-def _recording(settings: Settings, run: Run) -> Iterator[None]:
+def _recording(settings: Settings, run: AuditedRun) -> Iterator[None]:
     with suppress(Unfinished), backends.recording(settings) as trace, witnessing() as witness:
         run.processes.append(Process(trace))
         try:
@@ -101,7 +101,7 @@ def _escape(child: Child) -> Objection | None:
     return Objection(Reason.UNAUDITED, f"A child{command} was not audited: it started {how}.")
 
 
-def _collect(folder: Path, run: Run, stragglers: Stragglers) -> None:
+def _collect(folder: Path, run: AuditedRun, stragglers: Stragglers) -> None:
     deadline = time.monotonic() + _GRACE_S
     while (running := stragglers.running()) or any(folder.glob("*.began")):
         if time.monotonic() > deadline:
@@ -115,7 +115,7 @@ def _collect(folder: Path, run: Run, stragglers: Stragglers) -> None:
         text = f"A child ({command[:80]}) was not audited: it is still running."
         run.gaps.append(Objection(Reason.UNAUDITED, text))
     for path in sorted(folder.glob("*.run"), key=os.path.getmtime):
-        child: Run = pickle.loads(path.read_bytes())
+        child: AuditedRun = pickle.loads(path.read_bytes())
         run.processes += child.processes
         run.gaps += child.gaps
     run.processes[1:] = sorted(run.processes[1:], key=lambda p: (p.rank is None, p.rank, p.name))
@@ -137,16 +137,16 @@ def _identify(trace: Trace) -> Process:
     return Process(trace, name, rank)
 
 
-class _Reporter:
+class _ChildReporter:
     """The recording of this process, which is a child."""
 
     def __init__(self, folder: Path) -> None:
         self.pid = os.getpid()
         self.mark = folder / f"{os.urandom(16).hex()}-{self.pid}.began"  # Ids are used again.
-        self.run = Run()
+        self.run = AuditedRun()
         self.stack = ExitStack()
         self.is_open = True
-        self.ending = termination.Ending(self.finish)
+        self.ending = termination.SigtermHandler(self.finish)
         settings = Settings(**json.loads((folder / "settings").read_text()))
         self.stack.enter_context(_recording(settings, self.run))
         self.inherited_bytes = dict(self.run.traces[0].peak_bytes)  # From a fork's parent.
@@ -209,10 +209,10 @@ def _finish_interpreter() -> None:
         _own.finish(f"failed with {describe(error)[0]}" if error else "")
 
 
-def _report_self() -> _Reporter | None:
+def _report_self() -> _ChildReporter | None:
     global _own
     folder = os.environ.get(FOLDER)
-    _own = _Reporter(Path(folder)) if folder and os.path.isdir(folder) else None
+    _own = _ChildReporter(Path(folder)) if folder and os.path.isdir(folder) else None
     if _own:
         before(ExitStack(), os, "_exit", finish)
     return _own
@@ -240,7 +240,7 @@ def _hook_children() -> None:
     termination.across_forks(forked)
 
 
-def _survive_worker_handlers(reporter: _Reporter) -> None:
+def _survive_worker_handlers(reporter: _ChildReporter) -> None:
     """A DataLoader worker gives SIGTERM to a handler in C++, which would lose its trace."""
     from torch.utils.data._utils import signal_handling
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from hostwait.errors import UserError
 from hostwait.render.places import place_of
-from hostwait.render.report.audit_report import JSON_FORMAT, JSON_VERSION, Digest, frequency
-from hostwait.render.report.entries import Entry, Part
+from hostwait.render.report.audit_report import JSON_FORMAT, JSON_VERSION, AuditReport, frequency
+from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.summary import one_line, plural
 from hostwait.trace import UNKNOWN_RACE
 from hostwait.trace.analysis.steps import Phase
@@ -41,7 +41,7 @@ class Gates(NamedTuple):
     strict: bool = False
     must_fit: bool = False  # In the memory that was given. A program that does not fit fails.
 
-    def objections(self, digest: Digest) -> list[Objection] | None:
+    def objections(self, digest: AuditReport) -> list[Objection] | None:
         """None if no gate was asked for."""
         if self == Gates():
             return None
@@ -73,7 +73,7 @@ class Gates(NamedTuple):
         return found
 
 
-def _may_not_fit(digest: Digest) -> list[Objection]:
+def _may_not_fit(digest: AuditReport) -> list[Objection]:
     run = digest.run
     if run.failure:
         return [Objection(Reason.CRASH, "The program did not run to its end.")]
@@ -84,7 +84,7 @@ def _may_not_fit(digest: Digest) -> list[Objection]:
     return [gap for gap in dict.fromkeys(run.gaps) if gap.reason not in only_about_waits]
 
 
-def _over_the_step_limit(digest: Digest, limit: int) -> Iterator[Objection]:
+def _over_the_step_limit(digest: AuditReport, limit: int) -> Iterator[Objection]:
     stepped = [part for part in digest.parts if part.steps.whole]
     if not stepped:
         found = "Only one step was" if digest.lead.steps else "No steps were"
@@ -109,11 +109,11 @@ def _over_the_step_limit(digest: Digest, limit: int) -> Iterator[Objection]:
                 )
 
 
-def _name(part: Part) -> str:
+def _name(part: ProcessReport) -> str:
     return part.process.name or "the parent"
 
 
-def _new_waits(digest: Digest, baseline: list[Known]) -> Iterator[Objection]:
+def _new_waits(digest: AuditReport, baseline: list[Known]) -> Iterator[Objection]:
     """Each earlier wait answers for one line, so a second copy of a line is new."""
     unused = list(baseline)
     answered: set[tuple[object, ...]] = set()
@@ -148,7 +148,7 @@ def _answers_for(old: Known, now: Known, phase: Phase) -> bool:
     return (old.code, old.inside) == (now.code, now.inside)
 
 
-def _known(entry: Entry) -> Known:
+def _known(entry: WaitEntry) -> Known:
     cause, inside = entry.cause, entry.library_line
     place = cause.site.file, cause.site.line, inside and inside.line
     function = inside.function if inside else ""

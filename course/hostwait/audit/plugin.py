@@ -43,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "max_waits(n): fail if the host waits more than n times")
     _turn_on(config, config.option)
     if _SETTINGS in config.stash:
-        config.pluginmanager.register(_Reporter(), "hostwait-reporter")
+        config.pluginmanager.register(_PytestReporter(), "hostwait-reporter")
 
 
 def _turn_on(config: pytest.Config, options: Any) -> None:
@@ -101,7 +101,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         outcome.force_exception(pytest.fail.Exception(message, pytrace=False))
 
 
-class _Reporter:
+class _PytestReporter:
     """Summaries travel on the reports, which pytest-xdist brings back from its workers."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ from hostwait.audit import backends, children, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.programs import Program
 from hostwait.trace.concurrency_monitor import before, describe
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 from hostwait.trace.sites import is_library
 from hostwait.trace.verdict import Reason
 
@@ -29,7 +29,7 @@ _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
 _PARTIAL = "This report covers what ran until then."
 
 
-def run_program(program: Program, settings: Settings, conclude: Callable[[Run], int]) -> int:
+def run_program(program: Program, settings: Settings, conclude: Callable[[AuditedRun], int]) -> int:
     """Returns what `conclude` makes of the run. It is called even if the program calls os._exit."""
     process, leave = os.getpid(), os._exit
     stack = ExitStack()

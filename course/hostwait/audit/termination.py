@@ -56,7 +56,7 @@ def raising() -> Iterator[None]:
                     signal.signal(number, handler)
 
 
-class Ending:
+class SigtermHandler:
     """Stands in for the default action in a child: `last_words` runs, and then the child dies."""
 
     def __init__(self, last_words: Callable[[], None]) -> None:
@@ -164,7 +164,7 @@ def across_forks(in_child: Callable[[], object]) -> None:
                 signal.set_wakeup_fd(-1)  # The pipe is the parent's.
             in_child()
             if inherited and _action is inherited:  # The child has nothing to report to.
-                Ending(lambda: None).arm()
+                SigtermHandler(lambda: None).arm()
         finally:
             unblock()
 

@@ -11,7 +11,7 @@ from hostwait.checks import gradients
 from hostwait.checks.inputs import Inputs, walk
 from hostwait.checks.messages import limits, races, waits
 from hostwait.checks.testing import failure, running
-from hostwait.checks.values import Comparison
+from hostwait.checks.values import ValueComparison
 from hostwait.recording import record
 from hostwait.render.timeline.memory import Budget, MemoryPicture
 
@@ -69,7 +69,7 @@ class Call:
         if early := races.not_arrived(self._name, self.trace, self.result):
             self.show()
             raise early
-        Comparison(self._name, atol, hint).check(self.result, expected, "the result")
+        ValueComparison(self._name, atol, hint).check(self.result, expected, "the result")
 
     def waits(self, *, at_most: int, hint: str = "") -> None:
         """The host is known to have waited no more often than this. Shows the timeline."""

@@ -6,7 +6,7 @@ import torch
 
 from hostwait.checks.failure import CheckFailed
 from hostwait.checks.testing import failure
-from hostwait.checks.values import TOLERANCES, Comparison
+from hostwait.checks.values import TOLERANCES, ValueComparison
 from hostwait.simulator import host_copy
 
 # Not 1, so that a backward function must use the gradient that it is given. A power of two can be
@@ -27,7 +27,7 @@ def check_sum(
     (gradient,) = _backward(result, [tensor], torch.full_like(result, _INCOMING))
     if gradient is None:
         raise _no_gradient(author, name, hint)
-    comparison = Comparison(author, atol, hint, subject="gradient")
+    comparison = ValueComparison(author, atol, hint, subject="gradient")
     comparison.check(gradient / _INCOMING, expected, f"the gradient for {name}")
 
 
@@ -55,7 +55,7 @@ def check_all(
         # A small element may be the difference of large ones, and then has their rounding error.
         rtol, atol = TOLERANCES[wanted.dtype]
         largest = host_copy(wanted).abs().max().item()
-        comparison = Comparison(author, atol + rtol * largest, hint, subject="gradient")
+        comparison = ValueComparison(author, atol + rtol * largest, hint, subject="gradient")
         comparison.check(gradient, wanted, f"the gradient for {name}")
 
 

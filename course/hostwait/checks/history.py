@@ -13,7 +13,7 @@ _DEFINES = r"\b(?:def|class) +{0}\b|\b{0} *(?::[^=\n]+)?=(?!=)"
 
 
 @dataclass(frozen=True)
-class Run:
+class CellRun:
     source: str
     cell_id: str | None
     error: BaseException | None  # Only one that kept the name from being bound.
@@ -24,7 +24,7 @@ class Run:
 
 class History:
     def __init__(self) -> None:
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, CellRun] = {}
         self.shell: Any = None
         self._before: dict[str, int] = {}
 
@@ -57,11 +57,11 @@ class History:
             is_gone = not re.search(_DEFINES.format(name), source)
             if cell_id and run.cell_id == cell_id and is_gone:
                 unbound = self._before.get(name) == id(names.get(name))
-                self.runs[name] = Run(source, cell_id, error, run.is_definition, saved, unbound)
+                self.runs[name] = CellRun(source, cell_id, error, run.is_definition, saved, unbound)
         for keyword, defined, assigned in _BINDS.findall(source):
             name = defined or assigned
             is_bound = name in names and self._before.get(name) != id(names[name])
-            self.runs[name] = Run(
+            self.runs[name] = CellRun(
                 source, cell_id, None if is_bound else error, bool(keyword), saved
             )
 

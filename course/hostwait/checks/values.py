@@ -33,11 +33,11 @@ def equal(
     actual: object, expected: object, what: str, *, atol: float | None = None, hint: str = ""
 ) -> None:
     """Fail unless `actual` matches `expected`. `what` names it: "the running mean"."""
-    Comparison(running().exercise, atol, hint).check(actual, expected, what)
+    ValueComparison(running().exercise, atol, hint).check(actual, expected, what)
 
 
 @dataclass
-class Comparison:
+class ValueComparison:
     author: str
     atol: float | None
     hint: str  # For wrong values. The other differences bring their own.

@@ -7,7 +7,7 @@ from hostwait import lessons
 from hostwait.classroom.course import CONFIG, Course
 from hostwait.classroom.release.publish import generate
 from hostwait.errors import UserError
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 _UNFINISHED = ".hostwait-init"
 
@@ -42,5 +42,5 @@ def _copy_if_missing(source: Path, target: Path) -> None:
     """Copy atomically. An existing file is kept, because the instructor may have edited it."""
     if not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as draft:
+        with write_user_file(target) as draft:
             shutil.copyfile(source, draft)

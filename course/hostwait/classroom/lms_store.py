@@ -9,7 +9,7 @@ from typing import Any
 
 from hostwait.classroom.course import Course
 from hostwait.errors import UserError
-from hostwait.writing import drafting
+from hostwait.writing import atomic_write
 
 FOLDER = "lms"
 VERSION = 1
@@ -62,7 +62,7 @@ class LmsStore:
         """Save the store if the block succeeds. A full disk raises before the block runs."""
         path = _path(course)
         path.parent.mkdir(exist_ok=True)
-        with drafting(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(versioned(asdict(self)), encoding="utf-8")
             yield
 

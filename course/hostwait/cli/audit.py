@@ -12,8 +12,8 @@ from hostwait.errors import UserError
 if TYPE_CHECKING:
     from hostwait.audit.files import Output
     from hostwait.audit.protection.session import Protection
-    from hostwait.render.report.audit_report import Digest
-    from hostwait.trace.run import Run
+    from hostwait.render.report.audit_report import AuditReport
+    from hostwait.trace.run import AuditedRun
 
 _FILE = click.Path(path_type=Path, readable=False)
 _COUNT = click.IntRange(0)
@@ -77,7 +77,7 @@ def audit(
     from hostwait.audit.profiler.reader import read_run
     from hostwait.audit.protection.session import Protection, protect
     from hostwait.audit.script import run_program
-    from hostwait.render.report.audit_report import Digest
+    from hostwait.render.report.audit_report import AuditReport
 
     outputs = {f"--{name}": path for name, path in paths.items() if path}
     program = programs.as_module(target, args) if is_module else programs.find(target, args)
@@ -109,10 +109,10 @@ def audit(
     if program and not keep_files:
         protection = protect([target, *args], backends.prepare_caches(settings))
 
-    def conclude(run: "Run") -> int:
+    def conclude(run: "AuditedRun") -> int:
         protection.conclude(run)
         run.traces[0].notes += warnings
-        digest = Digest(target, run)
+        digest = AuditReport(target, run)
         digest.objections = gates.objections(digest)
         _report(digest, destinations, protection, after_output=program is not None)
         return run.status or int(bool(digest.objections))
@@ -123,7 +123,10 @@ def audit(
 
 
 def _report(
-    digest: "Digest", outputs: dict[str, "Output"], protection: "Protection", after_output: bool
+    digest: "AuditReport",
+    outputs: dict[str, "Output"],
+    protection: "Protection",
+    after_output: bool,
 ) -> None:
     from hostwait.render.report import terminal
 
@@ -138,7 +141,7 @@ def _report(
         _say(f"\nWrote {', '.join(str(output.name) for output in outputs.values())}.")
 
 
-def _write(digest: "Digest", outputs: dict[str, "Output"], protection: "Protection") -> None:
+def _write(digest: "AuditReport", outputs: dict[str, "Output"], protection: "Protection") -> None:
     from hostwait.render.timeline import chrome_trace
 
     reach = protection.reach

@@ -19,7 +19,7 @@ _numbers = itertools.count()
 
 
 @dataclass
-class Run:
+class ProgramRun:
     names: dict[str, Any]
     trace: Trace
 
@@ -32,7 +32,7 @@ class Ambiguous(Exception):
 
 
 @contextmanager
-def run(setup: str, program: str, then: str = "") -> Iterator[Run]:
+def run(setup: str, program: str, then: str = "") -> Iterator[ProgramRun]:
     """Records `program` and `then` on an idle device. The device stays on inside the block."""
     names: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn}
     names["hostwait"] = hostwait
@@ -47,17 +47,17 @@ def run(setup: str, program: str, then: str = "") -> Iterator[Run]:
                 exec(compile(then, "<then>", "exec"), names)
             if trace.unknown:
                 raise Ambiguous(f"It is unknown whether {trace.unknown[0].op} waits.")
-            yield Run(names, trace)
+            yield ProgramRun(names, trace)
     finally:
         del linecache.cache[file]
         names.clear()
 
 
 @contextmanager
-def stepping(setup: str) -> Iterator[Run]:
+def stepping(setup: str) -> Iterator[ProgramRun]:
     """For a program that is run a line at a time, with `exec(line, run.names)`."""
     with run(setup, "") as started, simulator.recording(trace := Trace()):
-        yield Run(started.names, trace)
+        yield ProgramRun(started.names, trace)
 
 
 def why_they_wait(waits: Iterable[Wait], advice: bool = False) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hostwait.exams.kinds import Kind
+from hostwait.exams.kinds import QuestionKind
 from hostwait.exams.question import Prediction, Question, Repair
 
 HALFWAY_POINTS = 3
@@ -16,7 +16,7 @@ class Item:
 
     number: int
     name: str
-    kind: Kind
+    kind: QuestionKind
     question: Question
 
     def code(self, text: str, suffix: str = "") -> str:
@@ -60,7 +60,7 @@ class Item:
         return repr(question.answer).replace("'", '"')
 
 
-def draw(kinds: Sequence[Kind], seed: str, last_lesson: int) -> list[Item]:
+def draw(kinds: Sequence[QuestionKind], seed: str, last_lesson: int) -> list[Item]:
     items, seen = [], Counter[str]()
     for number, kind in enumerate(kinds, 1):
         seen[kind.name] += 1

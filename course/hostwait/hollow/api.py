@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from hostwait.hollow.recording.log_writer import Journal, each_journal
+from hostwait.hollow.recording.log_writer import RuntimeLogWriter, each_log_writer
 from hostwait.hollow.recording.machine import machine
 from hostwait.trace import costs
-from hostwait.trace.log import Kernel, Work
+from hostwait.trace.log import HostTask, Kernel
 
 
 def simulate() -> AbstractContextManager[None]:
@@ -18,13 +18,15 @@ def simulate() -> AbstractContextManager[None]:
 
 def clock_ms() -> float:
     machine.drain()
-    journals = (listener for listener in machine.listeners if isinstance(listener, Journal))
+    journals = (
+        listener for listener in machine.listeners if isinstance(listener, RuntimeLogWriter)
+    )
     return next((journal.now / 1000 for journal in journals), 0.0)
 
 
 def host_work(ms: float, label: str = "host work") -> None:
-    work = Work(_duration("host_work", ms), label)
-    each_journal(lambda journal: journal.write(work))
+    work = HostTask(_duration("host_work", ms), label)
+    each_log_writer(lambda journal: journal.write(work))
 
 
 def device_work(ms: float, label: str = "kernel") -> None:
@@ -32,7 +34,7 @@ def device_work(ms: float, label: str = "kernel") -> None:
     stream = machine.stream(current.device_index, current.cuda_stream)
     cost = _duration("device_work", ms)
     kernel = Kernel(label, stream, cost, False, costs.DISPATCH, costs.LAUNCH)
-    each_journal(lambda journal: journal.write(kernel))
+    each_log_writer(lambda journal: journal.write(kernel))
 
 
 def _duration(function: str, ms: float) -> float:

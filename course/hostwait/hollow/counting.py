@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from hostwait.hollow.driver.runtime import Kind
-from hostwait.hollow.recording.machine import Block, Call, Launch, Listener, Stall, Stream, machine
+from hostwait.hollow.driver.runtime import EventKind
+from hostwait.hollow.recording.machine import (
+    AllocatedBlock,
+    KernelLaunch,
+    Listener,
+    OperatorCall,
+    Stall,
+    Stream,
+    machine,
+)
 
 
 @dataclass
@@ -29,28 +37,28 @@ class Counts(Listener):
     def synchronizes(self) -> int:
         return len(self.stalls)
 
-    def launched(self, launch: Launch) -> None:
-        if launch.kind > Kind.LIBRARY:
+    def launched(self, launch: KernelLaunch) -> None:
+        if launch.kind > EventKind.LIBRARY:
             self.copies += 1
         else:
             self.launches += 1
-        if launch.kind == Kind.LIBRARY:
+        if launch.kind == EventKind.LIBRARY:
             self.library_calls.append(launch.name)
 
-    def replayed(self, launches: list[Launch], stream: Stream) -> None:
+    def replayed(self, launches: list[KernelLaunch], stream: Stream) -> None:
         self.launches += 1
 
     def stalled(self, stall: Stall) -> None:
         self.stalls.append(stall)
 
-    def allocated(self, block: Block) -> None:
+    def allocated(self, block: AllocatedBlock) -> None:
         self._bytes += block.size
         self.peak_bytes = max(self.peak_bytes, self._bytes)
 
-    def freed(self, block: Block) -> None:
+    def freed(self, block: AllocatedBlock) -> None:
         self._bytes -= block.size
 
-    def read_placeholder(self, call: Call | None) -> None:
+    def read_placeholder(self, call: OperatorCall | None) -> None:
         self.placeholder_reads += 1
 
     def stubbed(self, name: str) -> None:

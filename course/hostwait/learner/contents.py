@@ -11,7 +11,7 @@ from hostwait.notebooks.lesson import Lesson
 
 
 @dataclass(frozen=True)
-class Entry:
+class LessonInfo:
     number: int | None
     title: str
     minutes: int | None
@@ -19,7 +19,7 @@ class Entry:
     question: str
 
 
-def entry(lesson: Lesson) -> Entry:
+def entry(lesson: Lesson) -> LessonInfo:
     opening = next((cell.source for cell in lesson.cells if not cell.is_code), "")
     title = re.search(r"^# (?:\d+\. )?(.*)", opening, re.M)
     minutes = re.search(r"About (\d+) minutes", opening)
@@ -27,7 +27,7 @@ def entry(lesson: Lesson) -> Entry:
     number = int(digits[0]) if digits else None
     parts = {int(first): name for first, name in _listed()["parts"].items()}
     begun = [first for first in parts if first <= (number or 0)]
-    return Entry(
+    return LessonInfo(
         number,
         title[1].replace("`", "") if title else lesson.name,
         int(minutes[1]) if minutes else None,

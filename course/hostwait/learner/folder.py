@@ -14,7 +14,7 @@ from hostwait.errors import UserError
 from hostwait.learner import editors
 from hostwait.notebooks import files
 from hostwait.notebooks.reading import Unreadable, load
-from hostwait.writing import drafting
+from hostwait.writing import atomic_write
 
 DEFAULT = Path("my-course")
 START = "START.ipynb"
@@ -26,7 +26,7 @@ _FIRST_RELEASE = Path(__file__).with_name("first_release.json")
 
 
 @dataclass
-class Filled:
+class CopiedLessons:
     """The lessons that were copied in, and the unopened ones that gave way to a newer edition."""
 
     copied: list[str] = field(default_factory=list)
@@ -52,7 +52,7 @@ def here() -> Path:
     return DEFAULT
 
 
-def fill(folder: Path) -> Filled:
+def fill(folder: Path) -> CopiedLessons:
     """Copy in whatever `folder` lacks, and bring up to date what the learner has not touched."""
     from hostwait.learner import start_page
 
@@ -62,7 +62,7 @@ def fill(folder: Path) -> Filled:
         data = files.lesson_files(lessons.RELEASE / lesson)
         sources |= {f"{lesson}/{relative}": path for relative, path in data.items()}
         sources[name] = lessons.RELEASE / name
-    filled, is_open = Filled(), None
+    filled, is_open = CopiedLessons(), None
     with _writing(folder):
         record = _copies(_FIRST_RELEASE) | (recorded := _copies(folder / _RECORD))
         for name, source in sources.items():
@@ -101,7 +101,7 @@ def restore(folder: Path, lesson: str) -> Restored:
         if mine.exists() and mine.read_bytes() == fresh:
             return Restored(mine)
         mine.parent.mkdir(parents=True, exist_ok=True)
-        with drafting(mine) as draft:  # On a full disk this fails before anything is renamed.
+        with atomic_write(mine) as draft:  # On a full disk this fails before anything is renamed.
             draft.write_bytes(fresh)
             kept = _set_aside(mine) if mine.exists() else None
     return Restored(mine, kept)
@@ -155,7 +155,7 @@ def _copies(record: Path) -> dict[str, str]:
 
 def _write(target: Path, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with drafting(target) as draft:  # Half a lesson would count as work.
+    with atomic_write(target) as draft:  # Half a lesson would count as work.
         draft.write_bytes(content)
 
 

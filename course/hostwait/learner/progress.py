@@ -50,7 +50,7 @@ class Progress:
 
     lesson: str
     path: Path
-    entry: contents.Entry
+    entry: contents.LessonInfo
     tasks: list[Task]
     unusable: str = ""
     altered: list[str] = field(default_factory=list)  # The lesson's own cells, changed or gone.
@@ -123,7 +123,7 @@ def _recall(path: Path, key: str) -> Progress | None:
     stored: Mapping[str, Any] = cache.read(path, key) or {}
     try:
         tasks = [Task(**each | {"state": State(each["state"])}) for each in stored["tasks"]]
-        entry = contents.Entry(**stored["entry"])
+        entry = contents.LessonInfo(**stored["entry"])
         return Progress(**{**stored, "path": path, "entry": entry, "tasks": tasks})
     except (LookupError, TypeError, ValueError):
         return None

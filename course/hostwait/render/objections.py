@@ -8,7 +8,7 @@ from hostwait.render.report.remedies import remedy, with_ordering
 from hostwait.render.text import explain_waits, list_waits
 from hostwait.trace import Trace, Wait
 from hostwait.trace.analysis.ordering import needed_waits
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 from hostwait.trace.verdict import Objection, Reason, is_accepted, judge
 
 
@@ -30,7 +30,7 @@ def _with_remedies(trace: Trace) -> list[Wait]:
     return [replace(w, instead=fitting[w.cause]) for w in trace.waits if not is_accepted(w.cause)]
 
 
-def synopsis(run: Run) -> dict[str, Any]:
+def synopsis(run: AuditedRun) -> dict[str, Any]:
     """Plain values, which can be sent from one process to another."""
     waits = [wait for trace in run.traces for wait in trace.waits]
     doubts = judge(run.traces, None, gaps=run.gaps, strict=True)

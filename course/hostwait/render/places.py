@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from hostwait.render.report.entries import Entry
+from hostwait.render.report.entries import WaitEntry
 from hostwait.render.report.remedies import installed_name
 from hostwait.render.summary import short_op
 from hostwait.trace import Frame, Site
@@ -21,7 +21,7 @@ def location(site: Site | Frame) -> str:
     return f"{file}:{site.line}" if site.line else file
 
 
-def place_of(entry: Entry) -> str:
+def place_of(entry: WaitEntry) -> str:
     """The shortest words that tell a reader which wait is meant."""
     cause, inside = entry.cause, entry.library_line
     frame = inside or (cause.path[0] if cause.path else None)

@@ -11,7 +11,7 @@ from hostwait import forks
 from hostwait.simulator import torch_private
 from hostwait.simulator.core.machine import Selection, machine
 from hostwait.simulator.core.memory import Memory
-from hostwait.simulator.findings import watch
+from hostwait.simulator.findings import detector
 from hostwait.simulator.patching import patches
 from hostwait.trace import Trace, costs
 
@@ -61,7 +61,7 @@ def _start() -> None:
     machine.reset()
     with ExitStack() as undo:
         undo.enter_context(patches.applied())
-        undo.enter_context(watch.afresh())
+        undo.enter_context(detector.afresh())
         _running.push(undo.pop_all())
     machine.on = True
 
@@ -84,14 +84,14 @@ def recording(trace: Trace) -> Iterator[None]:
     """Writes what happens in the block to `trace`."""
     with simulate(), machine.recording(trace):
         if machine.traces == [trace]:
-            watch.forget_steps()
+            detector.forget_steps()
         # After any other exception, a graph may be unused only because its step was cut short.
         try:
             yield
         except SystemExit:
-            watch.conclude(trace)
+            detector.conclude(trace)
             raise
-        watch.conclude(trace)
+        detector.conclude(trace)
 
 
 def settle() -> None:
@@ -102,7 +102,7 @@ def settle() -> None:
 @contextmanager
 def fresh() -> Iterator[None]:
     """The simulator with nothing queued, on the first device, with its default settings."""
-    with simulate(), watch.afresh(), ExitStack() as undo:
+    with simulate(), detector.afresh(), ExitStack() as undo:
         machine.capture = None  # One that an error left open would take every later launch.
         settle()
         selected = vars(machine.selected)  # This thread's own.

@@ -20,7 +20,7 @@ from hostwait.simulator.core.device_names import HOST, index_of
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, regions, wrap
 from hostwait.simulator.cuda import generators
-from hostwait.simulator.findings import watch
+from hostwait.simulator.findings import detector
 from hostwait.simulator.ops import operators
 from hostwait.simulator.torch_private import (
     TensorBase,
@@ -120,7 +120,7 @@ def make(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
 def _is_observed() -> bool:
     return (
-        watch.data.has_written
+        detector.data.has_written
         or machine.capture is not None
         or len_torch_dispatch_stack()
         or len_torch_function_stack()

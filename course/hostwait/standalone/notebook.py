@@ -15,7 +15,7 @@ from hostwait.notebooks.files import lesson_files
 from hostwait.notebooks.reading import Unreadable, load, text_of
 from hostwait.standalone import contents
 from hostwait.standalone.cell import checker_cell
-from hostwait.writing import drafting
+from hostwait.writing import atomic_write
 
 _SECRET = re.compile(r"BEGIN (SOLUTION|HIDDEN TESTS|MARK SCHEME)")
 _MAX_DATA_BYTES = 20 * 2**20
@@ -89,7 +89,7 @@ def write(release: Path, names: Iterable[str], folder: Path) -> list[Path]:
                     pages[folder / page.name] = page.read_text("utf-8")
         folder.mkdir(parents=True, exist_ok=True)
         for target, text in (notebooks | pages).items():
-            with drafting(target) as draft:
+            with atomic_write(target) as draft:
                 draft.write_text(text, encoding="utf-8", newline="\n")
     except Unreadable as error:
         raise UserError(f"{str(error).partition('. ')[0]}. Release the lesson again.") from None

@@ -32,7 +32,7 @@ class Child(NamedTuple):
     is_rank: bool  # One of a job's processes, which is there to use a GPU.
 
 
-class Witness:
+class ConcurrencyMonitor:
     def __init__(self) -> None:
         self.crashes: dict[object, Objection] = {}
         self.children: list[Child] = []
@@ -55,8 +55,8 @@ def watching(trace: Trace) -> Iterator[list[Objection]]:
 
 
 @contextmanager
-def witnessing() -> Iterator[Witness]:
-    witness = Witness()
+def witnessing() -> Iterator[ConcurrencyMonitor]:
+    witness = ConcurrencyMonitor()
     with ExitStack() as undo:
         _watch_threads(witness, undo)
         _watch_children(witness, undo)
@@ -101,7 +101,7 @@ def before(undo: ExitStack, owner: Any, name: str, notice: Callable[..., object]
     setattr(owner, name, call)
 
 
-def _watch_threads(witness: Witness, undo: ExitStack) -> None:
+def _watch_threads(witness: ConcurrencyMonitor, undo: ExitStack) -> None:
     def crashed(key: object, error: BaseException | None) -> None:
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             what, site = describe(error)
@@ -140,7 +140,7 @@ def _watch_threads(witness: Witness, undo: ExitStack) -> None:
     before(undo, Future, "exception", collected)
 
 
-def _watch_children(witness: Witness, undo: ExitStack) -> None:
+def _watch_children(witness: ConcurrencyMonitor, undo: ExitStack) -> None:
     def process(child: BaseProcess) -> None:
         module = getattr(getattr(child, "_target", None), "__module__", None) or ""
         if not module.startswith("torch.utils.data"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hostwait.trace import Frame, Site
 
 
-class Part(StrEnum):
+class MemoryPurpose(StrEnum):
     PARAMETERS = "parameters"  # And buffers.
     GRADIENTS = "gradients"
     OPTIMIZER_STATE = "optimizer state"
@@ -21,7 +21,7 @@ class Holder(NamedTuple):
 
     size: int
     blocks: int
-    part: Part | None  # Only the hollow runtime knows it.
+    part: MemoryPurpose | None  # Only the hollow runtime knows it.
     site: Site
     origin: Frame | None  # The innermost line outside torch, if that is a library's.
 
@@ -31,7 +31,7 @@ class Footprint(NamedTuple):
     capacity: int
     allocated: int
     reserved: int  # The most that the caching allocator held, at any time.
-    parts: dict[Part, int]
+    parts: dict[MemoryPurpose, int]
     holders: tuple[Holder, ...]  # The largest first.
     ran_out: bool  # Whether an allocation failed. The program may have caught the error.
     is_known: bool = True  # False if a placeholder chose a branch, or a shape with no worst case.

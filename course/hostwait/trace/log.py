@@ -18,7 +18,7 @@ from hostwait.trace.races.byte_ranges import Region
 Stream = tuple[int, int]  # A device, and a stream on it. Stream 0 is the default one.
 
 
-class Work(NamedTuple):
+class HostTask(NamedTuple):
     """The host is busy. Work with a label is drawn."""
 
     cost: float
@@ -39,14 +39,14 @@ class Kernel(NamedTuple):
     writes: tuple[Region, ...] = ()
 
 
-class Record(NamedTuple):
+class EventRecord(NamedTuple):
     """From now on the event stands for the work that is on the stream so far."""
 
     event: int
     stream: Stream
 
 
-class Follow(NamedTuple):
+class StreamWaitEvent(NamedTuple):
     """Later work on the stream starts after the event. One never recorded is long done."""
 
     stream: Stream
@@ -113,17 +113,17 @@ class Leave(NamedTuple):
     """The innermost range ends."""
 
 
-class Step(NamedTuple):
+class OptimizerStep(NamedTuple):
     """An optimizer has taken a step."""
 
     label: str = ""
 
 
 Entry = (
-    Work
+    HostTask
     | Kernel
-    | Record
-    | Follow
+    | EventRecord
+    | StreamWaitEvent
     | Sync
     | Allocate
     | Free
@@ -131,7 +131,7 @@ Entry = (
     | Touch
     | Enter
     | Leave
-    | Step
+    | OptimizerStep
     | OutOfMemory
 )
 _TYPES = get_args(Entry)
@@ -140,7 +140,7 @@ _CHUNK = 1024
 
 
 @dataclass(frozen=True)
-class Opening:
+class InitialState:
     """What was under way when a log began."""
 
     backlog: tuple[Launch, ...] = ()
@@ -153,9 +153,9 @@ class Opening:
 class Log:
     """A list of entries that only grows. An audit holds millions, so the older ones are packed."""
 
-    def __init__(self, start: float = 0.0, opening: Opening | None = None) -> None:
+    def __init__(self, start: float = 0.0, opening: InitialState | None = None) -> None:
         self.start = start
-        self.opening = opening or Opening()
+        self.opening = opening or InitialState()
         self._packed: list[bytes] = []
         self._latest: list[Entry] = []
         self._forgotten = 0  # Entries before the first chunk.
@@ -199,7 +199,7 @@ class Window(Log):
     """What another log gains from now until `close`. The two share their packed entries."""
 
     def __init__(
-        self, source: Log, catch_up: Callable[[], None], start: float, opening: Opening
+        self, source: Log, catch_up: Callable[[], None], start: float, opening: InitialState
     ) -> None:
         super().__init__(start, opening)
         self._source: tuple[Log, Callable[[], None]] | None = source, catch_up

@@ -14,20 +14,20 @@ from hostwait.trace.log import (
     Allocate,
     Enter,
     Entry,
-    Follow,
+    EventRecord,
     Free,
+    HostTask,
+    InitialState,
     Kernel,
     Leave,
     Log,
-    Opening,
+    OptimizerStep,
     OutOfMemory,
-    Record,
     Share,
-    Step,
     Stream,
+    StreamWaitEvent,
     Sync,
     Touch,
-    Work,
 )
 
 Without = Callable[[Cause], bool]
@@ -62,9 +62,9 @@ class Clock:
     """Replays a log one entry at a time, for a program that asks for the time as it runs."""
 
     def __init__(
-        self, now: float = 0.0, opening: Opening | None = None, without: Without | None = None
+        self, now: float = 0.0, opening: InitialState | None = None, without: Without | None = None
     ) -> None:
-        opening = opening or Opening()
+        opening = opening or InitialState()
         self.now = now
         self.traces: list[Trace] = []
         self.events = dict(opening.events)  # When each is done.
@@ -101,9 +101,9 @@ class Clock:
             self.traces.remove(trace)
             trace.end = self.now
 
-    def opening(self) -> Opening:
+    def opening(self) -> InitialState:
         """What a log that begins now must know, to replay to the same times."""
-        return Opening(
+        return InitialState(
             tuple(self._backlog()),
             {stream: queue.done_at for stream, queue in self._queues.items()},
             {event: time for event, time in self.events.copy().items() if time > self.now},
@@ -140,7 +140,7 @@ class Clock:
             if times[-1] > self.now
         ]
 
-    def _work(self, work: Work) -> None:
+    def _work(self, work: HostTask) -> None:
         start = self.now
         self.now += work.cost
         if work.label:
@@ -164,10 +164,10 @@ class Clock:
         for trace in self.traces:
             trace.launches.pack(head, times)
 
-    def _record(self, record: Record) -> None:
+    def _record(self, record: EventRecord) -> None:
         self.events[record.event] = max(self.now, self._queues[record.stream].done_at)
 
-    def _follow(self, follow: Follow) -> None:
+    def _follow(self, follow: StreamWaitEvent) -> None:
         queue = self._queues[follow.stream]
         queue.done_at = max(queue.done_at, self.events.get(follow.event, 0.0))
 
@@ -208,23 +208,23 @@ class Clock:
             for trace in self.traces:
                 trace.labels.append(HostWork(label, max(start, trace.start), self.now))
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: OptimizerStep) -> None:
         for trace in self.traces:
             mark = StepMark(step.label, self.now, len(trace.waits), len(trace.launches))
             trace.steps.append(mark)
 
 
 _HANDLERS: dict[type, Callable[[Clock, Any], None]] = {
-    Work: Clock._work,
+    HostTask: Clock._work,
     Kernel: Clock._kernel,
-    Record: Clock._record,
-    Follow: Clock._follow,
+    EventRecord: Clock._record,
+    StreamWaitEvent: Clock._follow,
     Sync: Clock._sync,
     Allocate: Clock._allocate,
     Free: Clock._free,
     OutOfMemory: Clock._out_of_memory,
     Enter: Clock._enter,
     Leave: Clock._leave,
-    Step: Clock._step,
+    OptimizerStep: Clock._step,
     **dict.fromkeys([Share, Touch], lambda clock, entry: None),
 }

@@ -31,7 +31,7 @@ class Files(NamedTuple):
 
 
 @dataclass
-class Run:
+class AuditedRun:
     processes: list[Process] = field(default_factory=list)  # The one that was started comes first.
     gaps: list[Objection] = field(default_factory=list)
     failure: str = ""  # How the program ended, if it did not end well.

@@ -12,7 +12,16 @@ from heapq import merge
 
 from hostwait.trace import Launch, Trace, Wait
 from hostwait.trace.costs import DISPATCH
-from hostwait.trace.log import Follow, Kernel, Log, Opening, Record, Stream, Sync, Work
+from hostwait.trace.log import (
+    EventRecord,
+    HostTask,
+    InitialState,
+    Kernel,
+    Log,
+    Stream,
+    StreamWaitEvent,
+    Sync,
+)
 from hostwait.trace.replay import Clock
 
 _GAP = 20.0  # Microseconds. Work that is ready starts within this time.
@@ -37,9 +46,9 @@ class _Builder:
         for launch in trace.backlog:
             if launch.start <= trace.start:
                 self.measured_end[_stream(launch)] = launch.end
-        opening = Opening(streams=dict(self.measured_end))
+        opening = InitialState(streams=dict(self.measured_end))
         self.clock = Clock(trace.start, opening)
-        self.entries: list[Work | Kernel | Follow | Sync] = []
+        self.entries: list[HostTask | Kernel | StreamWaitEvent | Sync] = []
         self.needed: set[int] = set()
         launched = ((launch.host_start, 0, number) for number, launch in enumerate(launches))
         waited = ((wait.start, 1, number) for number, wait in enumerate(trace.waits))
@@ -55,15 +64,15 @@ class _Builder:
         for entry in self.entries:
             self.log.append(entry)
             if isinstance(entry, Kernel) and (number := next(numbers)) in self.needed:
-                self.log.append(Record(number, entry.stream))
+                self.log.append(EventRecord(number, entry.stream))
 
-    def _add(self, entry: Work | Kernel | Follow | Sync) -> None:
+    def _add(self, entry: HostTask | Kernel | StreamWaitEvent | Sync) -> None:
         self.entries.append(entry)
         self.clock.apply(entry)
 
     def _work_until(self, time: float) -> None:
         if time > self.clock.now:
-            self._add(Work(time - self.clock.now))
+            self._add(HostTask(time - self.clock.now))
 
     def _launch(self, number: int) -> None:
         launch = self.launches[number]
@@ -77,13 +86,13 @@ class _Builder:
         held_by = self._last_to_end(launch.start, before=number)
         if held_by is not None and ready < self.launches[held_by].end > launch.start - _GAP:
             self.needed.add(held_by)
-            self._add(Follow(stream, held_by))
+            self._add(StreamWaitEvent(stream, held_by))
             ready = self.launches[held_by].end
         # The time from ready to running goes with the kernel, unless the stream had run dry.
         is_prompt = previous < launch.host_end and launch.start - ready < _GAP
         cost = launch.end - (launch.start if is_prompt else min(launch.start, ready))
         self._add(Kernel(launch.op, stream, cost, launch.is_copy, dispatch, call))
-        self.clock.apply(Record(number, stream))
+        self.clock.apply(EventRecord(number, stream))
         self.latest[stream], self.measured_end[stream] = number, launch.end
 
     def _wait(self, wait: Wait) -> None:

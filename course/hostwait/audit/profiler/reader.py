@@ -23,7 +23,7 @@ from hostwait.render.timeline.chrome_trace import EXTRAS, STEP
 from hostwait.render.timeline.display import Timeline
 from hostwait.trace import HostWork, Launch, StepMark, Wait, Waits
 from hostwait.trace.analysis.steps import PROFILER_STEP
-from hostwait.trace.run import Process, Run
+from hostwait.trace.run import AuditedRun, Process
 from hostwait.trace.verdict import Objection, Reason
 
 # The profiler has renamed its categories over the years.
@@ -52,7 +52,7 @@ _DEEPEST_STACK = 1000  # Python's own limit. Deeper nesting would take quadratic
 _LONGEST_US = 10**12
 
 
-class _Span(NamedTuple):
+class _ProfilerEvent(NamedTuple):
     """Times are in nanoseconds. `link` joins a call to the work that it queued."""
 
     start: int
@@ -67,9 +67,9 @@ class _Recording:
     """The events that matter, sorted into the host's threads and the device's streams."""
 
     def __init__(self, path: Path) -> None:
-        self.threads: dict[str, list[_Span]] = defaultdict(list)
-        self.streams: dict[tuple[int, int], list[_Span]] = defaultdict(list)
-        self.whole: list[_Span] = []
+        self.threads: dict[str, list[_ProfilerEvent]] = defaultdict(list)
+        self.streams: dict[tuple[int, int], list[_ProfilerEvent]] = defaultdict(list)
+        self.whole: list[_ProfilerEvent] = []
         self.extras: Extras | None = None
         self.untimed = 0  # Kernels and copies whose times the profiler lost.
         self._origin: int | Decimal | None = None
@@ -123,7 +123,7 @@ class _Recording:
             raise ValueError("more than eleven days")
         start, end = int(time * 1000), int((time + max(length, Decimal(0))) * 1000)
         link, exported = _integer(args.get("correlation")), _integer(args.get(EXTRAS))
-        span = _Span(start, end, role, name, link, exported)
+        span = _ProfilerEvent(start, end, role, name, link, exported)
         if role == "whole":
             self.whole.append(span)
         elif role in ("kernel", "copy"):
@@ -134,10 +134,10 @@ class _Recording:
             self.threads[f"{event.get('pid')} {event.get('tid')}"].append(span)
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: Path) -> AuditedRun:
     recording = _Recording(path)
     trace = _read(path, recording)
-    run = Run([Process(trace)])
+    run = AuditedRun([Process(trace)])
     if recording.extras:
         run.failure, run.gaps = recording.extras.failure, recording.extras.gaps
     if recording.extras or trace.launches:
@@ -171,11 +171,11 @@ def _read(path: Path, recording: _Recording) -> Timeline:
             f"{path} is a CPU-only trace: it has no CUDA call or kernel, so it cannot show waits. "
             "Profile on a GPU with ProfilerActivity.CUDA, or audit the script itself."
         )
-    return _Reader(recording, on_host).trace
+    return _ProfileReader(recording, on_host).trace
 
 
-class _Reader:
-    def __init__(self, recording: _Recording, on_host: list[_Span]) -> None:
+class _ProfileReader:
+    def __init__(self, recording: _Recording, on_host: list[_ProfilerEvent]) -> None:
         self.extras = recording.extras
         self.queued: dict[int | None, str] = {
             span.link: span.name
@@ -203,10 +203,12 @@ class _Reader:
         else:
             self._add_notes({span.role for span in on_host})
 
-    def _read_thread(self, spans: list[_Span]) -> None:
-        previous: _Span | None = None  # A copy that may be the first half of a wait.
-        blocked_in: _Span | None = None  # The operator whose copy has just been counted as a wait.
-        labels: dict[_Span, None] = {}
+    def _read_thread(self, spans: list[_ProfilerEvent]) -> None:
+        previous: _ProfilerEvent | None = None  # A copy that may be the first half of a wait.
+        blocked_in: _ProfilerEvent | None = (
+            None  # The operator whose copy has just been counted as a wait.
+        )
+        labels: dict[_ProfilerEvent, None] = {}
         for span, around in _nested(spans):
             if span.role == "label":
                 labels[span] = None
@@ -242,14 +244,20 @@ class _Reader:
         work = (HostWork(s.name, s.start / 1000, min(s.end / 1000, trace.end)) for s in labels)
         trace.host_work += (w for w in work if max(w.start, trace.start) < w.end)
 
-    def _blocks(self, call: _Span) -> bool:
+    def _blocks(self, call: _ProfilerEvent) -> bool:
         """Whether a copy holds the host with no synchronize call."""
         copy = self.queued.get(call.link, "")
         if _BLOCKING_COPY.fullmatch(call.name):
             return not _BETWEEN_DEVICES.search(call.name + copy)
         return "Memcpy" in call.name and "Device -> Pageable" in copy
 
-    def _add_wait(self, call: _Span, scope: str, around: list[_Span], copy: _Span | None) -> None:
+    def _add_wait(
+        self,
+        call: _ProfilerEvent,
+        scope: str,
+        around: list[_ProfilerEvent],
+        copy: _ProfilerEvent | None,
+    ) -> None:
         if self.extras and call.exported is not None:
             cause = self.extras.cause(call.exported, scope)
             self.waits.append(Wait.of(cause, call.start / 1000, call.end / 1000))
@@ -277,7 +285,7 @@ class _Reader:
         )
         self.waits.append(Wait.of(cause, start / 1000, call.end / 1000))
 
-    def _read_steps(self, on_host: list[_Span]) -> None:
+    def _read_steps(self, on_host: list[_ProfilerEvent]) -> None:
         trace = self.trace
         waits = [wait.start for wait in trace.waits]
         launches = [launch.host_start for launch in trace.launches]
@@ -286,7 +294,7 @@ class _Reader:
             before = bisect_left(waits, time), bisect_left(launches, time)
             trace.steps.append(StepMark(_step_label(span), time, *before))
 
-    def _read_streams(self, streams: dict[tuple[int, int], list[_Span]]) -> None:
+    def _read_streams(self, streams: dict[tuple[int, int], list[_ProfilerEvent]]) -> None:
         launches = []
         for (device, stream), spans in streams.items():
             for span in spans:
@@ -322,7 +330,7 @@ class _Reader:
             notes.append(f"Not counted, but these calls can block too: {calls}.")
 
 
-def _step_label(span: _Span) -> str:
+def _step_label(span: _ProfilerEvent) -> str:
     """What kind of step ends with this span, if one does."""
     if span.role == "label" and span.name.startswith(f"{PROFILER_STEP}#"):
         return PROFILER_STEP
@@ -330,9 +338,9 @@ def _step_label(span: _Span) -> str:
     return span.name if is_optimizer or span.role == "step" else ""
 
 
-def _nested(spans: list[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
+def _nested(spans: list[_ProfilerEvent]) -> Iterator[tuple[_ProfilerEvent, list[_ProfilerEvent]]]:
     """Each span in order of time, with the spans around it from the outermost inwards."""
-    around: list[_Span] = []
+    around: list[_ProfilerEvent] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, span.role == "call")):
         while around and not _holds(around[-1], span):
             around.pop()
@@ -341,12 +349,12 @@ def _nested(spans: list[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
             around.append(span)
 
 
-def _holds(outer: _Span, inner: _Span) -> bool:
+def _holds(outer: _ProfilerEvent, inner: _ProfilerEvent) -> bool:
     # By the middle, since times rounded to the microsecond can make a call outlast its operator.
     return inner.start + inner.end <= 2 * outer.end and outer.end > outer.start
 
 
-def _blamed(operators: list[_Span]) -> str:
+def _blamed(operators: list[_ProfilerEvent]) -> str:
     """The outermost ATen operator, which is the one that the user's code called."""
     names = [operator.name for operator in operators]
     return next((name for name in names if name.startswith("aten::")), names[-1] if names else "")

@@ -53,7 +53,7 @@ _DOWNLOAD_BOOKKEEPING = re.compile(r"[\\/](refs|\.no_exist)[\\/]|\.incomplete$|t
 _LARGEST_LOCK = 100  # Bytes. A lock holds nothing or a process id, unlike poetry.lock.
 
 
-class Stopped(BaseException):
+class FileChangeRefused(BaseException):
     """The program was about to change a file of the user's."""
 
 
@@ -97,7 +97,7 @@ class Guard:
         when_imported("sqlite3", self._guard_sqlite)
 
     def check(self, path: Any, follow: bool = True, only_creates: bool = False) -> None:
-        """Raises `Stopped` if `path` is the user's. If it does not exist, it is noted as new."""
+        """Raises `FileChangeRefused` if `path` is the user's. A missing one is noted as new."""
         if not isinstance(path, (str, bytes, os.PathLike)) or not os.path.isdir(self._folder):
             return
         name = os.fsdecode(path)
@@ -109,7 +109,7 @@ class Guard:
             self._append(CREATED, real)
         elif not only_creates and self._is_users(real):
             self._append(STOPPED, real)
-            raise Stopped(f"hostwait stopped the program before it changed {real}")
+            raise FileChangeRefused(f"hostwait stopped the program before it changed {real}")
 
     def _is_exempt(self, real: str) -> bool:
         if "__pycache__" in real or (real + os.sep).startswith(self._exempt):

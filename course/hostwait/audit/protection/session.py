@@ -13,7 +13,7 @@ from pathlib import Path
 from hostwait.audit.protection import guard, hooks, kept, linux, overlay, watcher
 from hostwait.audit.protection.kept import KeptFolder
 from hostwait.render.report.footprint import size
-from hostwait.trace.run import Files, Run
+from hostwait.trace.run import AuditedRun, Files
 
 _MOST_NAMED = 4
 _OVERLAY_ERRORS = (errno.EOVERFLOW, errno.EROFS, errno.EBUSY, errno.EXDEV)
@@ -27,7 +27,7 @@ class Protection:
         """The path by which the audit itself can write to the real, resolved `path`."""
         return path
 
-    def conclude(self, run: Run) -> None:
+    def conclude(self, run: AuditedRun) -> None:
         """Adds to the run what happened to the files."""
 
 
@@ -38,7 +38,7 @@ def protect(arguments: Sequence[str], shared: Sequence[Path] = ()) -> Protection
         folder = None
         try:
             folder = KeptFolder.create(home)
-            protection = _Overlay(folder, _likely_paths(arguments), shared)
+            protection = _OverlayProtection(folder, _likely_paths(arguments), shared)
         except OSError as error:
             reason = error.strerror or str(error)
         else:
@@ -48,10 +48,10 @@ def protect(arguments: Sequence[str], shared: Sequence[Path] = ()) -> Protection
             folder.remove()
         if reason.startswith(("unshare", "setns")):  # Another folder would not help.
             break
-    return _Guard(reason, shared)
+    return _GuardProtection(reason, shared)
 
 
-class _Overlay(Protection):
+class _OverlayProtection(Protection):
     def __init__(self, folder: KeptFolder, named: list[Path], shared: Sequence[Path]) -> None:
         self._folder = folder
         folder.show_downloads()
@@ -71,7 +71,7 @@ class _Overlay(Protection):
             raise OSError(errno.EBADF, "the program closed the audit's file descriptors")
         return overlay.inside(root, path)
 
-    def conclude(self, run: Run) -> None:
+    def conclude(self, run: AuditedRun) -> None:
         notes, where = run.traces[0].notes, self._folder.files
         try:
             folder = KeptFolder(self.reach(self._folder.path))
@@ -110,7 +110,7 @@ class _Overlay(Protection):
             )
 
 
-class _Guard(Protection):
+class _GuardProtection(Protection):
     def __init__(self, reason: str, shared: Sequence[Path]) -> None:
         self._reason = reason
         at_start = os.listdir(tempfile.gettempdir())
@@ -124,7 +124,7 @@ class _Guard(Protection):
         caches += filter(None, [get("TORCHINDUCTOR_CACHE_DIR"), get("TRITON_CACHE_DIR")])
         _install_hooks(str(self._folder), [*map(str, shared), *caches])
 
-    def conclude(self, run: Run) -> None:
+    def conclude(self, run: AuditedRun) -> None:
         created, stopped = (
             [Path(json.loads(line)) for line in (self._folder / name).read_text().splitlines()]
             for name in (guard.CREATED, guard.STOPPED)

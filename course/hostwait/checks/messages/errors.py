@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hostwait import syntax
 from hostwait.checks.failure import CheckFailed, NotAttempted, quote_line
-from hostwait.checks.history import HISTORY, Run
+from hostwait.checks.history import HISTORY, CellRun
 
 _MOST_LINES, _MOST_CHARACTERS = 6, 600  # Of an error's message.
 
@@ -145,7 +145,7 @@ def not_attempted(error: BaseException, exercise: str) -> NotAttempted:
     return blank
 
 
-def _did_not_run(name: str, run: Run) -> Diagnosis:
+def _did_not_run(name: str, run: CellRun) -> Diagnosis:
     error, lines = run.error, run.source.splitlines()
     if isinstance(error, SyntaxError) and error.filename != "<string>":
         # IPython drops a cell's leading blank lines before it counts.

@@ -10,7 +10,7 @@ import nbformat
 
 from hostwait.errors import UserError
 from hostwait.notebooks import files
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 EXAMS = "exams"
 MANIFEST = "exam.json"
@@ -43,7 +43,7 @@ def write_placeholder(folder: Path) -> None:
     for name, text in (("README.txt", note), ("README.ipynb", nbformat.writes(notebook) + "\n")):
         if not (folder / name).exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with replacing(folder / name) as draft:
+            with write_user_file(folder / name) as draft:
                 draft.write_text(text, encoding="utf-8", newline="\n")
 
 
@@ -79,7 +79,7 @@ class ExamFolder:
     def save(self, manifest: Manifest) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         text = json.dumps({"version": VERSION, **asdict(manifest)}, indent=1)
-        with replacing(self.path / MANIFEST) as draft:
+        with write_user_file(self.path / MANIFEST) as draft:
             draft.write_text(text + "\n", encoding="utf-8", newline="\n")
         self.manifest = manifest
 

@@ -26,7 +26,7 @@ from hostwait.classroom.reference import released_notebook
 from hostwait.errors import UserError
 from hostwait.exams import cells, kinds, paper
 from hostwait.lessons import LAST_LESSON
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 QUESTIONS = 8
 _PAPERS_PER_WORKER = 24  # Making fewer takes less time than a new process needs to import torch.
@@ -244,7 +244,7 @@ def _write(path: Path, text: str) -> None:
     """Write a file atomically, unless it already exists."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
+        with write_user_file(path) as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
 
 
@@ -252,7 +252,7 @@ def _combine(folder: exam_folder.ExamFolder, students: Sequence[str]) -> None:
     """Combine all papers into one HTML file and all keys into another, to print each as one job."""
     for name, notebook in (("papers", folder.paper), ("keys", folder.key)):
         pages = [notebook(student).with_suffix(".html") for student in students]
-        with replacing(folder.path / f"{name}.html") as draft:
+        with write_user_file(folder.path / f"{name}.html") as draft:
             draft.write_text(printing.combine_pages(pages), encoding="utf-8")
 
 

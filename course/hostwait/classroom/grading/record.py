@@ -12,7 +12,7 @@ from pathlib import Path
 from hostwait.errors import UserError
 from hostwait.notebooks import files
 from hostwait.runner.outcome import Outcome, Status, Verdict
-from hostwait.writing import drafting
+from hostwait.writing import atomic_write
 
 RECORD = "hostwait.json"
 VERSION = 2
@@ -65,7 +65,7 @@ class GradingRecord:
     def write(self, folder: Path) -> None:
         text = json.dumps({"version": self.version, **asdict(self)}, indent=1)
         target = folder / RECORD
-        with drafting(target) as draft:
+        with atomic_write(target) as draft:
             draft.unlink(missing_ok=True)  # A run that was killed may have left one, read-only.
             draft.write_text(text + "\n", encoding="utf-8", newline="\n")
             if target.exists():

@@ -22,7 +22,7 @@ from hostwait.classroom.grading.gradebook_writer import GradebookWriter
 from hostwait.classroom.grading.record import RECEIPTS, RECORD, GradingRecord
 from hostwait.classroom.grading.results import GradeRow
 from hostwait.notebooks import files
-from hostwait.writing import drafting
+from hostwait.writing import atomic_write
 
 
 def refresh_feedback(course: Course, lesson: str, only: set[str] | None = None) -> list[GradeRow]:
@@ -120,7 +120,7 @@ class ResultWriter:
         text = page.render(row, notebook, self.assignment.questions(row.student))
         target.mkdir(parents=True, exist_ok=True)
         files.copy({each: receipts[each] for each in receipts.keys() - _digests(target)}, target)
-        with drafting(target / f"{name}.html") as draft:
+        with atomic_write(target / f"{name}.html") as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
             copies_made = [target / each for each in receipts]
             self._set_modes([draft, *copies_made, target, target.parent], 0o644)

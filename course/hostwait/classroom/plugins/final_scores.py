@@ -16,7 +16,7 @@ from hostwait.classroom.grading import result_writer, results
 from hostwait.classroom.grading.results import GradeRow, Status
 from hostwait.classroom.spreadsheet import escape_formula
 from hostwait.errors import UserError
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 # The columns of nbgrader's own exporter.
 _COLUMNS = (
@@ -34,7 +34,10 @@ class FinalScores(ExportPlugin):
         try:
             lines = list(self._lines(course, gradebook))
             gitignore.ignore(course.root, path)
-            with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            with (
+                write_user_file(path) as draft,
+                draft.open("w", encoding="utf-8", newline="") as file,
+            ):
                 csv.writer(file, lineterminator="\n").writerows([_COLUMNS, *lines])
         except UserError as error:
             self.parent.fail("%s", error)

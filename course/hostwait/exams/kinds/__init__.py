@@ -25,7 +25,7 @@ _MOST_DRAWS = 200
 
 
 @dataclass(frozen=True)
-class Kind:
+class QuestionKind:
     """`lessons` are those that it gives practice in. The first one teaches enough to answer it."""
 
     name: str
@@ -48,24 +48,30 @@ class Kind:
         raise last
 
 
-def _repair(loop: str, title: str) -> Kind:
+def _repair(loop: str, title: str) -> QuestionKind:
     lessons = (8, 9, 10, 11, 12, 20)
-    return Kind(f"repair_{loop}", title, lessons, partial(repairs.generate, loop), is_repair=True)
+    return QuestionKind(
+        f"repair_{loop}", title, lessons, partial(repairs.generate, loop), is_repair=True
+    )
 
 
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("waiting_lines", "Which lines wait?", (4, 8, 9, 10, 11, 12), waits.waiting_lines),
-        Kind("racing_lines", "Where is the race?", (14,), streams.racing_lines),
-        Kind("blocked_ms", "How long is the host blocked?", (2, 3), queue.blocked_ms),
-        Kind("peak_kib", "What is the peak?", (15,), memory.peak_kib),
-        Kind("wrong_gradients", "Which gradients are wrong?", (5,), gradients.wrong_gradients),
-        Kind("result_type", "Where does the result live?", (1, 6), placement.result_type),
-        Kind("launch_count", "How many launches?", (13,), queue.launch_count),
-        Kind("early_reads", "Which reads come too early?", (11, 14), streams.early_reads),
-        Kind("left_behind", "What stays on the host?", (7,), placement.left_behind),
-        Kind("replayed_value", "What does the replay give?", (17,), graphs.replayed_value),
+        QuestionKind(
+            "waiting_lines", "Which lines wait?", (4, 8, 9, 10, 11, 12), waits.waiting_lines
+        ),
+        QuestionKind("racing_lines", "Where is the race?", (14,), streams.racing_lines),
+        QuestionKind("blocked_ms", "How long is the host blocked?", (2, 3), queue.blocked_ms),
+        QuestionKind("peak_kib", "What is the peak?", (15,), memory.peak_kib),
+        QuestionKind(
+            "wrong_gradients", "Which gradients are wrong?", (5,), gradients.wrong_gradients
+        ),
+        QuestionKind("result_type", "Where does the result live?", (1, 6), placement.result_type),
+        QuestionKind("launch_count", "How many launches?", (13,), queue.launch_count),
+        QuestionKind("early_reads", "Which reads come too early?", (11, 14), streams.early_reads),
+        QuestionKind("left_behind", "What stays on the host?", (7,), placement.left_behind),
+        QuestionKind("replayed_value", "What does the replay give?", (17,), graphs.replayed_value),
         _repair("training", "Repair a training loop"),
         _repair("evaluation", "Repair an evaluation"),
         _repair("decoding", "Repair a decoding loop"),
@@ -73,7 +79,7 @@ KINDS = {
 }
 
 
-def covering(lessons: Collection[int]) -> list[Kind]:
+def covering(lessons: Collection[int]) -> list[QuestionKind]:
     """The kinds that give practice in any of these lessons, and need no later one."""
     return [
         kind
@@ -82,7 +88,7 @@ def covering(lessons: Collection[int]) -> list[Kind]:
     ]
 
 
-def choose(kinds: list[Kind], count: int) -> list[Kind]:
+def choose(kinds: list[QuestionKind], count: int) -> list[QuestionKind]:
     """One question in four is a repair, which gives repairs more than half of the points."""
     repairs = [kind for kind in kinds if kind.is_repair]
     predictions = [kind for kind in kinds if not kind.is_repair]

@@ -4,7 +4,7 @@ from random import Random
 
 from hostwait import checks
 from hostwait.exams import judge
-from hostwait.exams.programs import Program, compose
+from hostwait.exams.programs import GeneratedLoop, compose
 from hostwait.exams.question import Repair
 from hostwait.trace import Wait
 
@@ -39,7 +39,7 @@ def generate(loop: str, chance: Random, last_lesson: int) -> Repair:
     )
 
 
-def _require_both_branches(program: Program, faults: list[int], steps: int) -> None:
+def _require_both_branches(program: GeneratedLoop, faults: list[int], steps: int) -> None:
     lines = program.faulty.splitlines()
     repaired = {line.strip() for line in program.repaired.splitlines()}
     fixed = [
@@ -58,13 +58,13 @@ def _require_both_branches(program: Program, faults: list[int], steps: int) -> N
         raise OneSided(source)
 
 
-def _outcome(program: Program, source: str, steps: int) -> object:
+def _outcome(program: GeneratedLoop, source: str, steps: int) -> object:
     setup = f'{program.inputs}\narguments = FUNCTION_inputs(0, "cpu", {steps})'
     with judge.run(setup, source) as run:
         return run.value("FUNCTION(*arguments), arguments[0].state_dict()")
 
 
-def _waits(program: Program, source: str) -> tuple[list[Wait], list[Wait]]:
+def _waits(program: GeneratedLoop, source: str) -> tuple[list[Wait], list[Wait]]:
     """Those of a call of one step, inside the loop and outside it."""
     setup = f'{program.inputs}\narguments = FUNCTION_inputs(0, "cuda", 1)'
     with judge.run(setup, source, then="FUNCTION(*arguments)") as run:

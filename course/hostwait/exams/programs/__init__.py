@@ -20,7 +20,7 @@ _LEAST_RESULTS = 2
 
 
 @dataclass(frozen=True)
-class Program:
+class GeneratedLoop:
     about: str
     inputs: str
     faulty: str
@@ -32,7 +32,7 @@ def _read(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
 
 
-def compose(name: str, chance: Random, last_lesson: int, faults: int) -> Program:
+def compose(name: str, chance: Random, last_lesson: int, faults: int) -> GeneratedLoop:
     own = _read(name)
     shared = _read(own["includes"]) if "includes" in own else {}
     loop, pieces = shared | own, [*shared.get("piece", []), *own["piece"]]
@@ -59,7 +59,7 @@ def compose(name: str, chance: Random, last_lesson: int, faults: int) -> Program
         return Template("\n".join(lines)).substitute(words)
 
     inputs = Template(loop["inputs"].strip()).substitute(words)
-    return Program(loop["about"], inputs, write(planted), write([]))
+    return GeneratedLoop(loop["about"], inputs, write(planted), write([]))
 
 
 def _draw(

@@ -20,7 +20,7 @@ Event = tuple[int, int, int, int, int, int, int]
 _BATCH = 256
 
 
-class Kind(IntEnum):
+class EventKind(IntEnum):
     """In the order of `enum kind` in native/hollow.h."""
 
     KERNEL = 0

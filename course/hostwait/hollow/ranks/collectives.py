@@ -12,7 +12,7 @@ from hostwait.hollow.ranks import launcher
 from hostwait.hollow.ranks.results import Collective
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.evaluation import plainly
+from hostwait.hollow.values.evaluation import disable_modes
 from hostwait.hollow.values.kernels import Kernel, hide_from_compiler, override
 from hostwait.trace import costs
 
@@ -86,7 +86,7 @@ def _wrap(key: str, op: Any, original: Kernel) -> Kernel:
             if key == "CUDA" and launcher.job and collective.kind != "barrier":
                 _doubt_gloo(collective)
             if collective.kind in ("send", "recv") and launcher.job:
-                with plainly():
+                with disable_modes():
                     collective.receive({})  # Placeholders, until the program waits.
                 _in_batch.append(finish)
             else:
@@ -105,7 +105,7 @@ def _doubt_gloo(collective: Collective) -> None:
 def _meet(collective: Collective, tag: int) -> _Finish:
     """Announces the call. What it returns waits for the other ranks, and writes the outputs."""
     job, kind = launcher.job, collective.kind
-    with plainly():
+    with disable_modes():
         own = collective.sent()
     sent = {} if kind == "recv" else {collective.rank: own}
     ticket, ranks = None, []
@@ -126,7 +126,7 @@ def _meet(collective: Collective, tag: int) -> _Finish:
         if ticket:
             with launcher.stopping_at_a_hang():
                 sent.update((ranks.index(r), each) for r, each in launcher.collect(ticket).items())
-        with torch._C.DisableTorchFunction(), plainly():
+        with torch._C.DisableTorchFunction(), disable_modes():
             collective.receive(sent)
 
     return finish

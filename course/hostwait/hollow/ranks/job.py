@@ -20,7 +20,7 @@ class Hang(Exception):
     """On GPUs, the job would not go on from here."""
 
 
-class Call(NamedTuple):
+class CollectiveCall(NamedTuple):
     """One rank's side of a collective, or of a send and its receive."""
 
     signature: str  # What the ranks must agree on.
@@ -28,11 +28,11 @@ class Call(NamedTuple):
 
 
 class Ticket(NamedTuple):
-    call: Call
+    call: CollectiveCall
     letters: dict[int, str]  # The name of the file that each other rank has to write.
 
 
-class _State(NamedTuple):
+class _RankState(NamedTuple):
     text: str = ""  # Of the rank's latest call.
     awaited: tuple[tuple[int, str], ...] = ()
     has_ended: bool = False
@@ -54,12 +54,14 @@ class Job:
         self._counts: Counter[str] = Counter()
         register(folder, rank, os.getpid())
 
-    def post(self, channel: str, members: Sequence[int], call: Call, values: Any = None) -> Ticket:
+    def post(
+        self, channel: str, members: Sequence[int], call: CollectiveCall, values: Any = None
+    ) -> Ticket:
         """Announces this rank's next call on `channel` to the other running `members`."""
         self._counts[channel] += 1
         name = f"{channel}-{self._counts[channel]}"
         others = [rank for rank in self.running if rank != self.rank and rank in members]
-        self._publish(_State(call.text))
+        self._publish(_RankState(call.text))
         if others:
             draft = self.folder / f"{name}-{self.rank}"
             draft.write_bytes(pickle.dumps((call, values)))
@@ -108,10 +110,10 @@ class Job:
                 continue
             next_check = time.monotonic() + _CHECK_EVERY_S
             if holds_the_rank and not is_published:
-                self._publish(_State(ticket.call.text, awaited))
+                self._publish(_RankState(ticket.call.text, awaited))
                 is_published = True
             states = {rank: self._state_of(rank) for rank in self.running}
-            states[self.rank] = _State(ticket.call.text, self._missing(awaited))
+            states[self.rank] = _RankState(ticket.call.text, self._missing(awaited))
             # The states are not read at one instant, so they count only if they have not changed.
             stuck = self._stuck_behind(self.rank, states, () if holds_the_rank else None)
             checks, earlier = (checks + 1 if stuck and stuck == earlier else 0), stuck
@@ -120,11 +122,11 @@ class Job:
                 deeds = {rank: _describe(state) for rank, state in states.items()}
                 self.fail("The job would hang, because a call is missing on some ranks.", deeds)
         if is_published:
-            self._publish(_State(ticket.call.text))
+            self._publish(_RankState(ticket.call.text))
 
     def _stuck_behind(
-        self, rank: int, states: dict[int, _State], chain: tuple[int, ...] | None
-    ) -> list[_State]:
+        self, rank: int, states: dict[int, _RankState], chain: tuple[int, ...] | None
+    ) -> list[_RankState]:
         """The states along a chain of waits that ends at an ended rank, or comes round again."""
         if states[rank].has_ended or (chain and rank in chain):
             return [states[rank]]
@@ -138,17 +140,17 @@ class Job:
     def _missing(self, awaited: tuple[tuple[int, str], ...]) -> tuple[tuple[int, str], ...]:
         return tuple(letter for letter in awaited if not (self.folder / letter[1]).exists())
 
-    def _publish(self, state: _State) -> None:
+    def _publish(self, state: _RankState) -> None:
         _write(self.folder / f"state-{self.rank}", state)
 
-    def _state_of(self, rank: int) -> _State:
+    def _state_of(self, rank: int) -> _RankState:
         process = _read(self.folder / f"process-{rank}")
         has_ended = process is not None and not _is_alive(process)
-        state = _read(self.folder / f"state-{rank}") or _State()
-        return _State(state.text, () if has_ended else self._missing(state.awaited), has_ended)
+        state = _read(self.folder / f"state-{rank}") or _RankState()
+        return _RankState(state.text, () if has_ended else self._missing(state.awaited), has_ended)
 
 
-def _describe(state: _State) -> str:
+def _describe(state: _RankState) -> str:
     if state.awaited:
         return f"waited in {state.text}"
     last = f"after {state.text}" if state.text else "before any collective"

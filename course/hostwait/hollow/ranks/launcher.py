@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from hostwait.hollow.ranks.job import Call, Hang, Job, Ticket, ranks_to_run, register
+from hostwait.hollow.ranks.job import CollectiveCall, Hang, Job, Ticket, ranks_to_run, register
 from hostwait.hollow.recording import notes, user_lines
 from hostwait.hollow.recording.machine import machine
 from hostwait.imports import when_imported
@@ -139,8 +139,10 @@ def _leave_nccl_ids(store: Any, rank: int) -> None:
         store.multi_set(keys, [_NCCL_ID] * len(keys))
 
 
-def describe(signature: str, text: str = "") -> Call:
-    return Call(signature, f"{text or signature} at {notes.place(*user_lines.with_origin())}")
+def describe(signature: str, text: str = "") -> CollectiveCall:
+    return CollectiveCall(
+        signature, f"{text or signature} at {notes.place(*user_lines.with_origin())}"
+    )
 
 
 def collect(ticket: Ticket) -> dict[int, Any]:

@@ -89,7 +89,7 @@ class Collective:
     def _pack(self, inputs: list[Tensor]) -> Sent:
         if self.kind == "broadcast" and self.rank != self.root:
             return Sent([], True)
-        is_true = all(map(shadow_memory.is_true, inputs))
+        is_true = all(map(shadow_memory.has_real_values, inputs))
         if not all(_has_values(tensor, is_true) for tensor in inputs):
             return Sent(None, False)
         pieces = [
@@ -124,7 +124,7 @@ class Collective:
             not known and self.kind == "broadcast"
         ):  # The root is taken to hold what this rank holds.
             for output in filter(_is_on_device, outputs):
-                shadow_memory.spoil(output, keep=True)
+                shadow_memory.mark_placeholder(output, keep=True)
             return
         values, sizes = None, [output.numel() for output in outputs]
         has_room = all(_has_values(output, True) for output in outputs)
@@ -133,7 +133,7 @@ class Collective:
             values = self._combine([sent.get(rank, known[0]) for rank in senders], outputs[0].dtype)
         if values is None or len(values) != sum(sizes):
             for output in filter(_is_on_device, outputs):
-                shadow_memory.spoil(output)
+                shadow_memory.mark_placeholder(output)
             return
         is_alike = len(known) > 1 and all(each == known[0] for each in known)
         is_true = all(each.is_true for each in known) and (len(known) == len(senders) or is_alike)

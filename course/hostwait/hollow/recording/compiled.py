@@ -11,7 +11,7 @@ import torch
 
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.evaluation import plainly
+from hostwait.hollow.values.evaluation import disable_modes
 from hostwait.hollow.values.kernels import hide_from_compiler
 from hostwait.imports import when_imported
 from hostwait.trace import costs
@@ -107,10 +107,10 @@ def _follow(launcher: Any, written_by: Callable[..., list[Any] | None] | None) -
             call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in tensors))
             machine.drain()
             written = written_by(kernel, args) if written_by else None
-            with plainly():
+            with disable_modes():
                 for tensor in tensors if written is None else shadow_memory.tensors_in(written):
                     # What a kernel may only have read keeps its values, but is no longer trusted.
-                    shadow_memory.spoil(tensor, keep=written is None)
+                    shadow_memory.mark_placeholder(tensor, keep=written is None)
         return result
 
     hide_from_compiler(run)

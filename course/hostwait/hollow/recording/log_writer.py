@@ -7,22 +7,30 @@ from functools import cache
 import torch
 
 from hostwait import rules
-from hostwait.hollow.driver.runtime import Kind
+from hostwait.hollow.driver.runtime import EventKind
 from hostwait.hollow.recording import causes, compiled, notes, user_lines
-from hostwait.hollow.recording.machine import Block, Call, Launch, Listener, Stall, Stream, machine
-from hostwait.hollow.recording.memory_attribution import Ledger
-from hostwait.hollow.recording.value_dependence import Guesses
+from hostwait.hollow.recording.machine import (
+    AllocatedBlock,
+    KernelLaunch,
+    Listener,
+    OperatorCall,
+    Stall,
+    Stream,
+    machine,
+)
+from hostwait.hollow.recording.memory_attribution import MemoryAttribution
+from hostwait.hollow.recording.value_dependence import ValueDependence
 from hostwait.trace import GRAPH_REPLAY, Cause, Frame, Site, Trace, Unknown, WaitKind, costs, sites
 from hostwait.trace.log import (
     Allocate,
     Entry,
-    Follow,
+    EventRecord,
     Free,
+    InitialState,
     Kernel,
     Log,
-    Opening,
     OutOfMemory,
-    Record,
+    StreamWaitEvent,
     Sync,
 )
 from hostwait.trace.replay import Clock
@@ -32,19 +40,21 @@ _TIMER = "cudaEventElapsedTime"
 _MAY_WAIT_INSIDE = ("cusolver", "cusparse")
 
 
-class Journal(Listener):
+class RuntimeLogWriter(Listener):
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.ledger = Ledger()
+        self.ledger = MemoryAttribution()
         self.placeholder_reads: dict[tuple[Site, Frame | None], None] = {}
-        self.guesses = Guesses()
+        self.guesses = ValueDependence()
         self.one_off_waits = 0
         self._recompiles = compiled.Recompiles()
         self.stubs: dict[str, Site] = {}
         self.foreign_kernels: dict[Site, None] = {}
         self.failures: dict[Site, str] = {}
         self.has_spared = False
-        opening = Opening(blocks={b.number: (b.device, b.size) for b in machine.blocks.values()})
+        opening = InitialState(
+            blocks={b.number: (b.device, b.size) for b in machine.blocks.values()}
+        )
         self._log = trace.log = Log(0.0, opening)
         self._clock = Clock(0.0, opening)
 
@@ -61,15 +71,15 @@ class Journal(Listener):
         self._clock.apply(entry)
         self._log.append(entry)
 
-    def launched(self, launch: Launch) -> None:
-        if launch.kind in (Kind.UPLOAD, Kind.DOWNLOAD):
+    def launched(self, launch: KernelLaunch) -> None:
+        if launch.kind in (EventKind.UPLOAD, EventKind.DOWNLOAD):
             cost = costs.transfer_time(launch.size)
         else:
             cost = launch.duration or costs.KERNEL
-        is_copy = launch.kind in (Kind.UPLOAD, Kind.DOWNLOAD)
+        is_copy = launch.kind in (EventKind.UPLOAD, EventKind.DOWNLOAD)
         op = "item" if launch.op == "_local_scalar_dense" else launch.op
         self.write(Kernel(op, launch.stream, cost, is_copy, costs.DISPATCH, costs.LAUNCH))
-        if launch.kind == Kind.KERNEL and not launch.is_followed:
+        if launch.kind == EventKind.KERNEL and not launch.is_followed:
             self.foreign_kernels[user_lines.here()[0]] = None
         if launch.name.startswith(_MAY_WAIT_INSIDE) and _is_unsettled(op):
             self._doubt(op)
@@ -79,7 +89,7 @@ class Journal(Listener):
         if unknown not in self.trace.unknown:
             self.trace.unknown.append(unknown)
 
-    def replayed(self, launches: list[Launch], stream: Stream) -> None:
+    def replayed(self, launches: list[KernelLaunch], stream: Stream) -> None:
         cost = sum(launch.duration or costs.KERNEL for launch in launches)
         self.write(Kernel(GRAPH_REPLAY, stream, cost, False, costs.DISPATCH, costs.LAUNCH))
 
@@ -109,19 +119,19 @@ class Journal(Listener):
         )
 
     def recorded(self, event: int, stream: Stream) -> None:
-        self.write(Record(event, stream))
+        self.write(EventRecord(event, stream))
 
     def followed(self, stream: Stream, event: int) -> None:
-        self.write(Follow(stream, event))
+        self.write(StreamWaitEvent(stream, event))
 
-    def allocated(self, block: Block) -> None:
+    def allocated(self, block: AllocatedBlock) -> None:
         site, origin = user_lines.with_origin()
         self.ledger.add(block, site, origin)
         # Under a trainer, one line of the user's would be all that the picture of memory shows.
         shown = Site(origin.file, origin.line, origin.source.partition("\n")[0]) if origin else site
         self.write(Allocate(block.number, block.size, (block.device, 0), shown))
 
-    def freed(self, block: Block) -> None:
+    def freed(self, block: AllocatedBlock) -> None:
         self.ledger.remove(block)
         self.write(Free(block.number))
 
@@ -135,7 +145,7 @@ class Journal(Listener):
         self.ledger.note_failure(device)
         self.write(OutOfMemory(device, machine.runtime.capacity.value, machine.reserved[device]))
 
-    def read_placeholder(self, call: Call | None) -> None:
+    def read_placeholder(self, call: OperatorCall | None) -> None:
         if not compiled.is_compiling(sites.frames()):
             self.placeholder_reads[user_lines.with_origin()] = None
             self.guesses.read(call)
@@ -167,11 +177,11 @@ class Journal(Listener):
         self.failures.setdefault(user_lines.here()[0], f"{op}: {message}")
 
 
-def each_journal(action: Callable[[Journal], None]) -> None:
+def each_log_writer(action: Callable[[RuntimeLogWriter], None]) -> None:
     with machine.lock:
         machine.drain()
         for listener in machine.listeners:
-            if isinstance(listener, Journal):
+            if isinstance(listener, RuntimeLogWriter):
                 action(listener)
 
 

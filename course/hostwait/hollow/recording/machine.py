@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from hostwait import forks
-from hostwait.hollow.driver.runtime import Kind, Runtime, event_at, operators_in, text_at
+from hostwait.hollow.driver.runtime import EventKind, Runtime, event_at, operators_in, text_at
 
 Stream = tuple[int, int]  # A device and a number. 0 is the default stream.
 _numbers = itertools.count(1)
 _LAST_DEFAULT_STREAM = 2  # CUDA has three handles for it.
-_SCOPES: dict[int, str] = {Kind.STREAM_STALL: "stream", Kind.EVENT_STALL: "event"}
+_SCOPES: dict[int, str] = {EventKind.STREAM_STALL: "stream", EventKind.EVENT_STALL: "event"}
 
 
-class Block:
+class AllocatedBlock:
     """What the caching allocator handed out for one storage."""
 
     __slots__ = ("constant", "device", "extent", "is_routed", "is_true", "number", "size", "twin")
@@ -43,31 +43,31 @@ class Block:
         self.is_true, self.extent, self.constant = False, self.size, None
 
 
-class Call:
+class OperatorCall:
     """One call of an operator's CUDA kernel, which may call others."""
 
     __slots__ = ("duration", "evaluation", "has_stalled", "is_true", "name", "outer", "root")
 
-    def __init__(self, name: str, outer: Call | None) -> None:
+    def __init__(self, name: str, outer: OperatorCall | None) -> None:
         self.name = name
         self.outer = outer
-        self.root: Call | None = outer and (outer.root or outer)
+        self.root: OperatorCall | None = outer and (outer.root or outer)
         self.is_true = True  # Whether all that it reads is.
         self.has_stalled = False
         self.evaluation: Any = None  # Of its values, if it is an operator's.
         self.duration = 0.0  # Simulated. The next launch takes it.
 
 
-class Thread:
+class ThreadState:
     __slots__ = ("call", "copy", "stalled")
 
     def __init__(self) -> None:
-        self.call: Call | None = None
+        self.call: OperatorCall | None = None
         self.copy = ""  # "upload" or "download", if that was the last thing that it queued.
         self.stalled = False  # Whether the allocator's stall was the last thing to happen.
 
 
-class Launch(NamedTuple):
+class KernelLaunch(NamedTuple):
     kind: int  # From Kind.KERNEL to Kind.DEVICE_COPY.
     op: str
     name: str  # The library's function or the compiled kernel, if known.
@@ -92,15 +92,15 @@ class Stall(NamedTuple):
 
 
 class Listener:
-    def launched(self, launch: Launch) -> None: ...
+    def launched(self, launch: KernelLaunch) -> None: ...
     def stalled(self, stall: Stall) -> None: ...
     def recorded(self, event: int, stream: Stream) -> None: ...
     def followed(self, stream: Stream, event: int) -> None: ...
-    def replayed(self, launches: list[Launch], stream: Stream) -> None: ...
-    def allocated(self, block: Block) -> None: ...
-    def freed(self, block: Block) -> None: ...
+    def replayed(self, launches: list[KernelLaunch], stream: Stream) -> None: ...
+    def allocated(self, block: AllocatedBlock) -> None: ...
+    def freed(self, block: AllocatedBlock) -> None: ...
     def reserved(self, device: int, change: int) -> None: ...
-    def read_placeholder(self, call: Call | None) -> None: ...
+    def read_placeholder(self, call: OperatorCall | None) -> None: ...
     def guessed_shape(self, is_worst_case: bool) -> None: ...
     def joined_job(self, size: int, running: list[int]) -> None: ...
     def hung(self, text: str) -> None: ...
@@ -115,19 +115,19 @@ class Graph:
     def __init__(self, stream: Stream) -> None:
         self.streams = {stream}
         self.events: set[int] = set()
-        self.launches: list[Launch] = []
-        self.written: set[Block] = set()
+        self.launches: list[KernelLaunch] = []
+        self.written: set[AllocatedBlock] = set()
 
 
-class Machine:
+class RuntimeMonitor:
     runtime: Runtime
 
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
-        self.blocks: dict[int, Block] = {}
+        self.blocks: dict[int, AllocatedBlock] = {}
         self.allocated: defaultdict[int, int] = defaultdict(int)  # By device.
         self.reserved: defaultdict[int, int] = defaultdict(int)
-        self.threads: defaultdict[int, Thread] = defaultdict(Thread)
+        self.threads: defaultdict[int, ThreadState] = defaultdict(ThreadState)
         self.capture: Graph | None = None
         self._interruption: BaseException | None = None
         self._graphs: dict[int, Graph] = {}
@@ -156,11 +156,11 @@ class Machine:
             self.listeners.remove(listener)
 
     @contextmanager
-    def calling(self, name: str) -> Iterator[Call]:
+    def calling(self, name: str) -> Iterator[OperatorCall]:
         """Puts what happens in the block down to one call, which waits at most once."""
         self.drain()
         thread = self.threads[threading.get_ident()]
-        call = thread.call = Call(name, thread.call)
+        call = thread.call = OperatorCall(name, thread.call)
         call.is_true = False
         try:
             yield call
@@ -207,7 +207,7 @@ class Machine:
         return self._streams[handle]
 
     def _allocate(self, address: int, size: int, device: int) -> None:
-        block = self.blocks[address] = Block(size, device)
+        block = self.blocks[address] = AllocatedBlock(size, device)
         self.allocated[device] += size
         for listener in self.listeners:
             listener.allocated(block)
@@ -219,37 +219,37 @@ class Machine:
                 listener.freed(block)
 
     def _handle(
-        self, kind: int, thread: Thread, name: str, stream: Stream, subject: int, size: int
+        self, kind: int, thread: ThreadState, name: str, stream: Stream, subject: int, size: int
     ) -> None:
         capture = self.capture
-        if kind <= Kind.DEVICE_COPY:
+        if kind <= EventKind.DEVICE_COPY:
             self._launch(kind, thread, name, stream, size)
-        elif kind == Kind.ALLOCATOR_STALL:
+        elif kind == EventKind.ALLOCATOR_STALL:
             self._stall(kind, thread, name, stream, subject, [])
-        elif kind == Kind.RESERVE:
+        elif kind == EventKind.RESERVE:
             thread.stalled &= size < 0
             self.reserved[stream[0]] += size
             self.tell("reserved", stream[0], size)
-        elif kind == Kind.RECORD and capture and stream in capture.streams:
+        elif kind == EventKind.RECORD and capture and stream in capture.streams:
             capture.events.add(subject)
-        elif kind == Kind.RECORD:
+        elif kind == EventKind.RECORD:
             if capture:
                 capture.events.discard(subject)
             self.tell("recorded", subject, stream)
-        elif kind == Kind.FOLLOW and capture and subject in capture.events:
+        elif kind == EventKind.FOLLOW and capture and subject in capture.events:
             capture.streams.add(stream)
-        elif kind == Kind.FOLLOW:
+        elif kind == EventKind.FOLLOW:
             self.tell("followed", stream, subject)
-        elif kind == Kind.BEGIN_CAPTURE:
+        elif kind == EventKind.BEGIN_CAPTURE:
             self.capture = self._graphs[subject] = Graph(stream)
-        elif kind == Kind.END_CAPTURE:
+        elif kind == EventKind.END_CAPTURE:
             self.capture = None
-        elif kind == Kind.REPLAY:
+        elif kind == EventKind.REPLAY:
             graph = self._graphs[subject]
             for block in graph.written:
                 block.forget()
             self.tell("replayed", graph.launches, stream)
-        elif kind == Kind.OUT_OF_MEMORY:
+        elif kind == EventKind.OUT_OF_MEMORY:
             self.tell("ran_out", stream[0])
         else:
             self.tell("stubbed", name)
@@ -258,31 +258,41 @@ class Machine:
         for listener in self.listeners:
             getattr(listener, what)(*details)
 
-    def _launch(self, kind: int, thread: Thread, name: str, stream: Stream, size: int) -> None:
+    def _launch(self, kind: int, thread: ThreadState, name: str, stream: Stream, size: int) -> None:
         call, op, duration = thread.call, name or "kernel", 0.0
         if call:
             op, duration, call.duration = (call.root or call).name, call.duration, 0.0
-        thread.copy = "upload" if kind == Kind.UPLOAD else "download" * (kind == Kind.DOWNLOAD)
+        thread.copy = (
+            "upload" if kind == EventKind.UPLOAD else "download" * (kind == EventKind.DOWNLOAD)
+        )
         thread.stalled = False
-        launch = Launch(kind, op, name, call is not None, stream, size, duration)
+        launch = KernelLaunch(kind, op, name, call is not None, stream, size, duration)
         if self.capture and stream in self.capture.streams:
             self.capture.launches.append(launch)
             return
         for listener in self.listeners:
             listener.launched(launch)
         # An operator may read back its own scratch values, and still be given a true result.
-        if kind == Kind.DOWNLOAD and not (call and (call.is_true or (call.root or call).is_true)):
+        if kind == EventKind.DOWNLOAD and not (
+            call and (call.is_true or (call.root or call).is_true)
+        ):
             self.tell("read_placeholder", call)
-        if kind == Kind.KERNEL and call is None:
+        if kind == EventKind.KERNEL and call is None:
             for block in self.blocks.values():
                 block.distrust()
 
     def _stall(
-        self, kind: int, thread: Thread, name: str, stream: Stream, event: int, native: list[str]
+        self,
+        kind: int,
+        thread: ThreadState,
+        name: str,
+        stream: Stream,
+        event: int,
+        native: list[str],
     ) -> None:
         call = thread.call
         root = call and (call.root or call)
-        by_allocator = kind == Kind.ALLOCATOR_STALL
+        by_allocator = kind == EventKind.ALLOCATOR_STALL
         names = []
         while call:
             names.append(f"aten::{call.name}")
@@ -306,4 +316,4 @@ class Machine:
         self.tell("stalled", stall)
 
 
-machine = Machine()
+machine = RuntimeMonitor()

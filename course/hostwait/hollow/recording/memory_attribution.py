@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
 
-from hostwait.hollow.recording.machine import Block, machine
+from hostwait.hollow.recording.machine import AllocatedBlock, machine
 from hostwait.hollow.values import shadow_memory
 from hostwait.hollow.values.kernels import hide_from_compiler
 from hostwait.trace import Frame, Site
-from hostwait.trace.footprint import Footprint, Holder, Part
+from hostwait.trace.footprint import Footprint, Holder, MemoryPurpose
 
 _SURVEY_AFTER_GROWTH = 1.25
 _modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -39,10 +39,12 @@ def watch_modules() -> None:
     modules.register_module_buffer_registration_hook(remember)
 
 
-class _Entry:
+class _TrackedBlock:
     __slots__ = ("device", "number", "origin", "part", "site", "size")
 
-    def __init__(self, block: Block, site: Site, origin: Frame | None, part: Part) -> None:
+    def __init__(
+        self, block: AllocatedBlock, site: Site, origin: Frame | None, part: MemoryPurpose
+    ) -> None:
         self.number, self.size, self.device = block.number, block.size, block.device
         self.site, self.origin = site, origin
         self.part = part
@@ -54,14 +56,14 @@ class _Peak:
     def __init__(self, size: int = 0, last: int = 0) -> None:
         self.size = size
         self.last = last
-        self.gone: list[_Entry] = []
+        self.gone: list[_TrackedBlock] = []
 
 
-class Ledger:
+class MemoryAttribution:
     def __init__(self) -> None:
         self._at_failure: Footprint | None = None
         self.is_stepping = False
-        self._live: dict[int, _Entry] = {}
+        self._live: dict[int, _TrackedBlock] = {}
         self._peaks: defaultdict[int, _Peak] = defaultdict(_Peak)
         self._reserved = dict(machine.reserved)
         self._surveyed_at = 0
@@ -69,15 +71,15 @@ class Ledger:
         for block in machine.blocks.values():
             self.add(block, Site(), None)
 
-    def add(self, block: Block, site: Site, origin: Frame | None) -> None:
-        part = Part.OPTIMIZER_SCRATCH if self.is_stepping else Part.ACTIVATIONS
-        self._live[block.number] = _Entry(block, site, origin, part)
+    def add(self, block: AllocatedBlock, site: Site, origin: Frame | None) -> None:
+        part = MemoryPurpose.OPTIMIZER_SCRATCH if self.is_stepping else MemoryPurpose.ACTIVATIONS
+        self._live[block.number] = _TrackedBlock(block, site, origin, part)
         size, peak = machine.allocated[block.device], self._peaks[block.device]
         if size > peak.size or (size == peak.size and not peak.gone):
             self._peaks[block.device] = _Peak(size, block.number)
             self._is_stale = True
 
-    def remove(self, block: Block) -> None:
+    def remove(self, block: AllocatedBlock) -> None:
         peak = self._peaks[block.device]
         # A model that is only run forward may be gone by the end, so it is looked at on the way.
         if peak.size > _SURVEY_AFTER_GROWTH * self._surveyed_at:
@@ -104,12 +106,16 @@ class Ledger:
                     weight for group in optimizer.param_groups for weight in group["params"]
                 )
                 states = [s for s in list(optimizer.state.values()) if isinstance(s, dict)]
-                self._mark((list(state.values()) for state in states), Part.OPTIMIZER_STATE)
+                self._mark(
+                    (list(state.values()) for state in states), MemoryPurpose.OPTIMIZER_STATE
+                )
             weights = shadow_memory.tensors_in(weights)
-            self._mark((weight.grad for weight in weights if weight.is_leaf), Part.GRADIENTS)
-            self._mark(weights, Part.PARAMETERS)
+            self._mark(
+                (weight.grad for weight in weights if weight.is_leaf), MemoryPurpose.GRADIENTS
+            )
+            self._mark(weights, MemoryPurpose.PARAMETERS)
 
-    def _mark(self, values: Iterable[Any], part: Part) -> None:
+    def _mark(self, values: Iterable[Any], part: MemoryPurpose) -> None:
         for block in _blocks_of(values):
             if entry := self._live.get(block.number):
                 entry.part = part
@@ -130,8 +136,8 @@ class Ledger:
         found = self._describe(device, [*live, *peak.gone], self._reserved.get(device, 0))
         return found._replace(ran_out=bool(self._at_failure), at_failure=self._at_failure)
 
-    def _describe(self, device: int, entries: list[_Entry], reserved: int) -> Footprint:
-        groups: defaultdict[tuple[Part, Site, Frame | None], list[int]] = defaultdict(list)
+    def _describe(self, device: int, entries: list[_TrackedBlock], reserved: int) -> Footprint:
+        groups: defaultdict[tuple[MemoryPurpose, Site, Frame | None], list[int]] = defaultdict(list)
         for entry in entries:
             groups[entry.part, entry.site._replace(via=""), entry.origin].append(entry.size)
         holders = [Holder(sum(sizes), len(sizes), *key) for key, sizes in groups.items()]
@@ -140,13 +146,13 @@ class Ledger:
             capacity=machine.runtime.capacity.value,
             allocated=sum(entry.size for entry in entries),
             reserved=reserved,
-            parts={part: sum(h.size for h in holders if h.part is part) for part in Part},
+            parts={part: sum(h.size for h in holders if h.part is part) for part in MemoryPurpose},
             holders=tuple(sorted(holders, key=lambda holder: -holder.size)),
             ran_out=True,
         )
 
 
-def _blocks_of(values: Iterable[Any]) -> Iterator[Block]:
+def _blocks_of(values: Iterable[Any]) -> Iterator[AllocatedBlock]:
     for tensor in shadow_memory.tensors_in(values):
         if hasattr(tensor, "__tensor_flatten__"):  # A wrapper, such as FSDP's DTensor.
             yield from _blocks_of(getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])

@@ -10,9 +10,9 @@ from torch.autograd.profiler import profile, record_function
 from torch.optim import optimizer as optim
 
 from hostwait.hollow.recording import memory_attribution
-from hostwait.hollow.recording.log_writer import Journal, each_journal
+from hostwait.hollow.recording.log_writer import RuntimeLogWriter, each_log_writer
 from hostwait.hollow.values.kernels import hide_from_compiler
-from hostwait.trace.log import Enter, Entry, Leave, Step
+from hostwait.trace.log import Enter, Entry, Leave, OptimizerStep
 from hostwait.trace.profiler import without_python_stacks
 
 
@@ -32,14 +32,14 @@ def install() -> None:
     def before_step(optimizer: Any, *_: Any) -> None:
         if not torch.compiler.is_compiling():
             memory_attribution.optimizers[id(optimizer)] = optimizer
-            each_journal(lambda journal: _stepping(journal, True))
+            each_log_writer(lambda journal: _stepping(journal, True))
 
     def after_step(optimizer: Any, *_: Any) -> None:
         if not torch.compiler.is_compiling():
             if optimizer not in names:
                 names[optimizer] = f"{type(optimizer).__name__}#{next(numbers)}"
-            each_journal(lambda journal: _stepping(journal, False))
-            each_journal(lambda journal: journal.write(Step(names[optimizer])))
+            each_log_writer(lambda journal: _stepping(journal, False))
+            each_log_writer(lambda journal: journal.write(OptimizerStep(names[optimizer])))
 
     for function in (enter_range, leave_range, before_step, after_step):
         hide_from_compiler(function)
@@ -52,9 +52,9 @@ def install() -> None:
 
 def _mark_range(entry: Entry) -> None:
     if threading.current_thread() is threading.main_thread():  # Another's ranges would not nest.
-        each_journal(lambda journal: journal.write(entry))
+        each_log_writer(lambda journal: journal.write(entry))
 
 
-def _stepping(journal: Journal, begins: bool) -> None:
+def _stepping(journal: RuntimeLogWriter, begins: bool) -> None:
     journal.ledger.is_stepping = begins
     journal.ledger.survey()

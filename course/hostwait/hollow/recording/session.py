@@ -16,7 +16,7 @@ from hostwait.trace import Trace
 from hostwait.trace.verdict import Objection, Reason
 
 if TYPE_CHECKING:
-    from hostwait.hollow.recording.log_writer import Journal
+    from hostwait.hollow.recording.log_writer import RuntimeLogWriter
 
 # The CPU also refuses some types that a GPU takes, and those are no fault of the program's.
 _ASSERTS_ON_A_GPU = re.compile(
@@ -37,7 +37,7 @@ def record_into(
     _install()
     with ExitStack() as stack:
         machine.drain()
-        writer = log_writer.Journal(trace)
+        writer = log_writer.RuntimeLogWriter(trace)
         stack.callback(_conclude, writer)
         stack.enter_context(writer.writing())
         _open.append(stack)
@@ -56,7 +56,7 @@ def _install() -> None:
     os.register_at_fork(after_in_child=_open.clear)
 
 
-def _conclude(journal: "Journal") -> None:
+def _conclude(journal: "RuntimeLogWriter") -> None:
     from hostwait.hollow.recording import compiled
 
     trace = journal.trace

@@ -6,7 +6,7 @@ import torch
 
 from hostwait.hollow import dataflow
 from hostwait.hollow.recording import notes, user_lines
-from hostwait.hollow.recording.machine import Call
+from hostwait.hollow.recording.machine import OperatorCall
 from hostwait.trace import Frame, Site, sites
 from hostwait.trace.verdict import Objection, Reason, accepts
 
@@ -15,12 +15,12 @@ _MOST_REPORTED = 3  # Of each reason.
 _GIVE_A_VALUE = ("_local_scalar_dense", "copy_", "equal")
 
 
-class Guesses:
+class ValueDependence:
     def __init__(self) -> None:
         self._reads: dict[tuple[tuple[dataflow.Position, ...], bool], None] = {}
         self._shapes: dict[tuple[Site, Frame | None], bool] = {}
 
-    def read(self, call: Call | None) -> None:
+    def read(self, call: OperatorCall | None) -> None:
         """The host is reading a placeholder, in `call` if an operator does it."""
         root = call and (call.root or call)
         evaluation = root and root.evaluation
@@ -51,7 +51,7 @@ class Guesses:
             yield from (Objection(reason, *each) for each in found[:_MOST_REPORTED])
 
 
-def _counts(call: Call | None) -> bool:
+def _counts(call: OperatorCall | None) -> bool:
     """Whether it reads back a length, which its evaluation has already reported."""
     while call and not (call.evaluation and call.evaluation.operator.counts):
         call = call.outer

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hostwait.hollow.recording.machine import Call, machine
+from hostwait.hollow.recording.machine import OperatorCall, machine
 from hostwait.hollow.values import finite, shadow_memory, substitutes
-from hostwait.hollow.values.operators import Args, Kwargs, Operator
+from hostwait.hollow.values.operators import Args, Kwargs, OperatorSchema
 
 _KEY = torch._C.DispatchKey
 _INCLUDED = torch._C.DispatchKeySet(_KEY.BackendSelect)
@@ -25,7 +25,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 _MOST_PLACEHOLDERS = 1 << 10
 
 
-def plainly() -> Any:
+def disable_modes() -> Any:
     """A context in which autograd, autocast, tracers and modes do not see our own operators."""
     return torch._C._ForceDispatchKeyGuard(_INCLUDED, _EXCLUDED)
 
@@ -38,12 +38,14 @@ class Evaluation:
         *("operator", "seed", "sources", "written"),
     )
 
-    def __init__(self, operator: Operator, args: Args, kwargs: Kwargs, call: Call) -> None:
+    def __init__(
+        self, operator: OperatorSchema, args: Args, kwargs: Kwargs, call: OperatorCall
+    ) -> None:
         self.operator = operator
         self.sources = sources = operator.sources(args, kwargs)
         names = operator.written(args, kwargs)
         self.written = written = operator.tensors(names, args, kwargs) if names else []
-        self.is_true = all(map(shadow_memory.is_true, sources))
+        self.is_true = all(map(shadow_memory.has_real_values, sources))
         self.can_compute = not machine.capture and self._fit(sources) and self._fit(written)
         self.before: dict[int, Tensor] = {}
         self.early: tuple[Any, list[Tensor]] | None = None
@@ -58,7 +60,7 @@ class Evaluation:
         if operator.is_random:
             self.seed = _seed(operator, args, kwargs)
         if written or operator.counts:
-            with plainly():
+            with disable_modes():
                 # The CUDA kernel may call other operators, which write to the same twins.
                 self.before = {id(tensor): _on_host(tensor).clone() for tensor in written}
                 if operator.counts:
@@ -66,7 +68,7 @@ class Evaluation:
             if self.early:
                 machine.runtime.answer(len(shadow_memory.tensors_in([self.early[0]])[0]))
 
-    def _use_what_is_known(self, args: Args, call: Call) -> None:
+    def _use_what_is_known(self, args: Args, call: OperatorCall) -> None:
         operator = self.operator
         if operator.name == finite.UNSCALE:
             self.written = [tensor for tensor in self.written if tensor is not args[1]]
@@ -78,7 +80,7 @@ class Evaluation:
         elif (call.root or call).name != "print":
             self._choose_length(args[0], call)
 
-    def _choose_length(self, source: Tensor, call: Call | None) -> None:
+    def _choose_length(self, source: Tensor, call: OperatorCall | None) -> None:
         """Of a result whose length depends on a placeholder. The longest needs the most memory."""
         if self.can_compute and shadow_memory.is_routed(source):
             # To send every token to every expert would be a bound that no real job comes near.
@@ -105,24 +107,24 @@ class Evaluation:
                 return False
         return True
 
-    def finish(self, operator: Operator, args: Args, kwargs: Kwargs, result: Any) -> Any:
+    def finish(self, operator: OperatorSchema, args: Args, kwargs: Kwargs, result: Any) -> Any:
         results = [result] if type(result) is Tensor else shadow_memory.tensors_in([result])
         if self.known is not None:
-            with plainly():
+            with disable_modes():
                 finite.fill(result, self.known)
             return result
         if not self.is_true and any(map(shadow_memory.is_routed, self.sources)):
             shadow_memory.mark_routed([*self.written, *results])
         computed = self.early
         if self.can_compute and not computed and self._fit(results):
-            with plainly():
+            with disable_modes():
                 computed = self._compute(operator, args, kwargs)
         if not computed:
-            with plainly():
+            with disable_modes():
                 self._leave_placeholders(operator, args, kwargs, results)
             return result
         answer, written = computed
-        with plainly():
+        with disable_modes():
             pairs: dict[int, tuple[Tensor, Tensor | None]]
             pairs = {id(t): (t, value) for t, value in zip(self.written, written, strict=True)}
             for tensor, value in _paired(result, answer):
@@ -133,7 +135,7 @@ class Evaluation:
             return result
         return answer if self.is_true or cmath.isfinite(answer) else 0.0
 
-    def _store(self, operator: Operator, tensor: Tensor, value: Tensor | None) -> None:
+    def _store(self, operator: OperatorSchema, tensor: Tensor, value: Tensor | None) -> None:
         if value is not None and value.shape != tensor.shape:
             if operator.chooses_shape:
                 tensor.resize_(value.shape)
@@ -153,21 +155,21 @@ class Evaluation:
             tensor.copy_(value)
 
     def _leave_placeholders(
-        self, operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor]
+        self, operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]
     ) -> None:
         targets = self.written or results
         if self.written and results:
             targets = list({id(tensor): tensor for tensor in (*self.written, *results)}.values())
         for tensor in targets:
             if tensor.is_cuda:
-                shadow_memory.spoil(tensor)
+                shadow_memory.mark_placeholder(tensor)
             elif operator.name == "copy_":
                 shadow_memory.blank(tensor)
         if stand_in := substitutes.STAND_INS.get(operator.name):
             stand_in(operator, args, kwargs, results)
 
     def _compute(
-        self, operator: Operator, args: Args, kwargs: Kwargs
+        self, operator: OperatorSchema, args: Args, kwargs: Kwargs
     ) -> tuple[Any, list[Tensor]] | None:
         """The result and the written arguments, or None if the CPU cannot say."""
         function = substitutes.on_cpu(operator)
@@ -201,7 +203,7 @@ class Evaluation:
         return None
 
 
-def _is_in_a_count(call: Call) -> bool:
+def _is_in_a_count(call: OperatorCall) -> bool:
     outer = call.outer and call.outer.evaluation
     return bool(outer and outer.operator.counts)
 
@@ -234,7 +236,7 @@ def _paired(result: Any, answer: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
             yield from _paired(part, next(answers, None))
 
 
-def _seed(operator: Operator, args: Args, kwargs: Kwargs) -> int:
+def _seed(operator: OperatorSchema, args: Args, kwargs: Kwargs) -> int:
     """Follows the CUDA generator, so that seeding it and restoring its state both work."""
     generator = "generator" in operator.names and operator.argument("generator", args, kwargs)
     if not generator:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.operators import Args, Operator
+from hostwait.hollow.values.operators import Args, OperatorSchema
 
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"  # GradScaler's test.
 
@@ -19,7 +19,7 @@ _OF_MASKS = {
 }
 
 
-def known_answer(operator: Operator, args: Args, sources: list[Tensor]) -> bool | None:
+def known_answer(operator: OperatorSchema, args: Args, sources: list[Tensor]) -> bool | None:
     """The value of every element of the result, if that is known whatever the sources hold."""
     name = operator.name
     if name in ("isnan", "isposinf"):
@@ -48,7 +48,7 @@ def fill(result: Tensor, answer: bool) -> None:
     if shadow_memory.is_small(result):
         shadow_memory.write(result, torch.tensor(answer, device=shadow_memory.HOST), true=True)
         return
-    shadow_memory.spoil(result)
+    shadow_memory.mark_placeholder(result)
     block = shadow_memory.block_of(result)
     if block and result.nbytes == result.untyped_storage().nbytes():
         block.constant = answer

@@ -15,10 +15,10 @@ from torch import Tensor
 from torch._C import DisableTorchFunction
 
 from hostwait.hollow.driver.runtime import ATEN_NAMES
-from hostwait.hollow.recording.machine import Call, machine
+from hostwait.hollow.recording.machine import OperatorCall, machine
 from hostwait.hollow.values import shadow_memory, substitutes
-from hostwait.hollow.values.evaluation import Evaluation, plainly
-from hostwait.hollow.values.operators import Operator
+from hostwait.hollow.values.evaluation import Evaluation, disable_modes
+from hostwait.hollow.values.operators import OperatorSchema
 
 Kernel = Callable[..., Any]
 
@@ -120,7 +120,7 @@ def hide_from_compiler(function: Any) -> None:
 
 
 def _wrapper(op: Any, original: Kernel) -> Kernel:
-    operator = Operator(op)
+    operator = OperatorSchema(op)
     if op.name() in _NUMBER_ON_DEVICE:
         original = partial(_with_number_on_device, op)
     name, places = operator.name, operator.tensor_places
@@ -136,7 +136,7 @@ def _wrapper(op: Any, original: Kernel) -> Kernel:
             finally:
                 drain()
             if old and old.twin is not None:
-                with plainly():
+                with disable_modes():
                     shadow_memory.move(old, result)
         return result
 
@@ -145,7 +145,7 @@ def _wrapper(op: Any, original: Kernel) -> Kernel:
             drain()
         thread = threads[threading.get_ident()]
         outer = thread.call
-        call = thread.call = Call(name, outer)
+        call = thread.call = OperatorCall(name, outer)
         try:
             with DisableTorchFunction():
                 args = with_wrapped_numbers(args, places)

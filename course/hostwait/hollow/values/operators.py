@@ -29,7 +29,7 @@ _FLOPS = costs.FLOPS | {
 }
 
 
-class Operator:
+class OperatorSchema:
     def __init__(self, op: OpOverload) -> None:
         self.op = op
         self.call: Callable[..., Any] = op._op

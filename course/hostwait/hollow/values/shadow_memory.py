@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hostwait.hollow.recording.machine import Block, machine
+from hostwait.hollow.recording.machine import AllocatedBlock, machine
 
 HOST = torch.device("cpu")
 # Masks, lengths and indices steer a program, so they are followed further than other numbers.
@@ -26,7 +26,7 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-def block_of(tensor: Tensor) -> Block | None:
+def block_of(tensor: Tensor) -> AllocatedBlock | None:
     if tensor.layout is not _STRIDED:
         return None
     return machine.blocks.get(tensor.data_ptr() - int(tensor.storage_offset()) * tensor.itemsize)
@@ -39,7 +39,7 @@ def is_small(tensor: Tensor) -> bool:
     return tensor.layout is _STRIDED and not tensor.is_nested and not tensor.is_quantized
 
 
-def is_true(tensor: Tensor) -> bool:
+def has_real_values(tensor: Tensor) -> bool:
     if not tensor.is_cuda:
         return True
     block = block_of(tensor)
@@ -89,7 +89,7 @@ def _reach(tensor: Tensor) -> int:
     return int(tensor.storage_offset() + last + 1) * tensor.itemsize
 
 
-def _view(block: Block, tensor: Tensor) -> Tensor:
+def _view(block: AllocatedBlock, tensor: Tensor) -> Tensor:
     view = torch.empty(0, dtype=tensor.dtype, device=HOST)
     view.set_(block.twin, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj():
@@ -99,7 +99,7 @@ def _view(block: Block, tensor: Tensor) -> Tensor:
     return view
 
 
-def move(old: Block, resized: Tensor) -> None:
+def move(old: AllocatedBlock, resized: Tensor) -> None:
     """A storage that grows is copied to a new block."""
     new = block_of(resized)
     if new and new is not old and new.size <= _LARGEST_TWIN:
@@ -120,7 +120,7 @@ def is_blank(storage: object) -> bool:
     return hasattr(storage, "holds_placeholders")
 
 
-def spoil(tensor: Tensor, keep: bool = False) -> None:
+def mark_placeholder(tensor: Tensor, keep: bool = False) -> None:
     """Makes a placeholder of what a kernel wrote, or will write when its graph is replayed."""
     block = block_of(tensor)
     if block is None:

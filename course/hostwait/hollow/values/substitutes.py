@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.operators import Args, Kwargs, Operator
+from hostwait.hollow.values.operators import Args, Kwargs, OperatorSchema
 
 aten = torch.ops.aten
 
@@ -79,7 +79,7 @@ _ON_CPU: dict[str, Callable[..., Any]] = {
 
 
 @cache
-def on_cpu(operator: Operator) -> Callable[..., Any] | None:
+def on_cpu(operator: OperatorSchema) -> Callable[..., Any] | None:
     """What computes the operator's values. Results that it leaves out are placeholders."""
     if operator.name in _ON_CPU:
         return _ON_CPU[operator.name]
@@ -90,13 +90,13 @@ def on_cpu(operator: Operator) -> Callable[..., Any] | None:
     return decomposition_table.get(operator.op)
 
 
-def _all_true(operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
+def _all_true(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
     """Programs assert that all of something holds, and stop if it does not."""
     if shadow_memory.is_small(results[0]):
         shadow_memory.write(results[0], torch.ones((), dtype=torch.bool, device=shadow_memory.HOST))
 
 
-def _spread(operator: Operator, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
+def _spread(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
     """Indices that take each choice in turn, so that a router uses all of its experts."""
     source, indices = args[0], results[1]
     if source.dim() and indices.numel() and shadow_memory.is_small(indices):

@@ -12,7 +12,7 @@ from hostwait.classroom.lms_store import ImportedFile, LmsStore
 from hostwait.errors import UserError
 from hostwait.lms import canvas, moodle
 from hostwait.lms.roster.table import normalize_text
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 _LABEL = re.compile(r"(?:\d|hw|homework|assignment|lesson|hostwait|lab|exercise|notebook|week)*")
 _OTHER_WORK = re.compile(
@@ -92,7 +92,7 @@ def remember_columns(course: Course, columns: dict[str, str]) -> None:
     kept = {lesson: head for lesson, head in earlier.items() if head not in columns.values()}
     if kept | columns != earlier:
         # Ignore a failed write, so that export still works when the disk is full or read-only.
-        with suppress(UserError), replacing(_columns_file(course)) as draft:
+        with suppress(UserError), write_user_file(_columns_file(course)) as draft:
             draft.write_text(lms_store.versioned({"columns": kept | columns}), encoding="utf-8")
 
 

@@ -18,7 +18,7 @@ from hostwait.classroom.grading.results import GradeRow, Status, Verdict
 from hostwait.errors import UserError
 from hostwait.lms.export.csv_export import handed_in, usual_maximum
 from hostwait.render import templates
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 _SIGNATURE = '<meta name="generator" content="hostwait report">'
 _MAX_BARS = 21
@@ -196,7 +196,7 @@ def write(course: Course, wanted: str | None, path: Path) -> list[LessonSummary]
     )
     page = template.render(summaries=summaries, course=course.root.name, today=date.today())
     gitignore.ignore(course.root, path)
-    with replacing(path) as draft:
+    with write_user_file(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
     return summaries
 

@@ -26,7 +26,7 @@ from hostwait.lms import canvas
 from hostwait.lms.export import column_matching
 from hostwait.lms.roster.importer import list_ids
 from hostwait.notebooks.files import is_notebook
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 _SIGNATURE = b"Made by hostwait"
 _HOW_TO_UPLOAD = {
@@ -62,7 +62,10 @@ def pack(
     gitignore.ignore(course.root, path)
     numbers = _participants(course, lesson) if kind == "moodle" else {}
     packed = PackResult([], [])
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        write_user_file(path) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         archive.comment = _SIGNATURE
         for student, file in files.items():
             if student in numbers:

@@ -14,7 +14,7 @@ from hostwait import lessons
 from hostwait.classroom.course import CONFIG, Course
 from hostwait.errors import UserError
 from hostwait.notebooks.lesson import Lesson
-from hostwait.writing import replacing
+from hostwait.writing import write_user_file
 
 _SCRIPTS = ("setup.sh", "run_autograder")
 # Copy only these settings. The others name local folders and a database, perhaps with a password.
@@ -64,7 +64,7 @@ def build(
         ),
     }
     path = course.root / f"{name}-gradescope.zip"
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with write_user_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for member, data in contents.items():
             info = zipfile.ZipInfo(member)
             info.create_system = 3  # 3 means Unix. Otherwise the file mode is ignored.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hostwait.render.places import location, place_of
-from hostwait.render.report.entries import Entry, Part
+from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.report.footprint import MemoryReport, size
 from hostwait.render.summary import FINDING_TITLES, basis, duration, plural
 from hostwait.trace import RACES, Finding
 from hostwait.trace.analysis.steps import Phase
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 from hostwait.trace.verdict import Reason
 
 NOTHING_LEFT = "No wait that repeats is left to fix."
@@ -30,7 +30,7 @@ def about_memory(memory: MemoryReport | None) -> str:
     return sentence + memory.doubt
 
 
-def most_serious(run: Run, findings: Sequence[Finding]) -> str:
+def most_serious(run: AuditedRun, findings: Sequence[Finding]) -> str:
     """A failure, or else a hang or a race. It is empty if there is none of them."""
     if run.failure:
         return run.failure
@@ -56,7 +56,7 @@ def _fault(finding: Finding) -> str:
     return f"{location(finding.site) or 'a line'} {FINDING_TITLES[finding.kind]}"
 
 
-def about_waits(parts: Sequence[Part], entries: Sequence[Entry]) -> str:
+def about_waits(parts: Sequence[ProcessReport], entries: Sequence[WaitEntry]) -> str:
     """Which wait to fix first, and what that would gain. `entries` has the largest saving first."""
     priced = [entry for entry in entries if entry.saves_ns is not None]
     if not priced:
@@ -83,7 +83,7 @@ def about_waits(parts: Sequence[Part], entries: Sequence[Entry]) -> str:
     return NOTHING_LEFT
 
 
-def _together(part: Part) -> str:
+def _together(part: ProcessReport) -> str:
     names = list(dict.fromkeys(map(place_of, part.together)))
     outcome = f"{_gain(part.together_ns, part)}.{_caution(part.together)}"
     if len(names) == 1:
@@ -95,12 +95,12 @@ def _together(part: Part) -> str:
     )
 
 
-def _caution(entries: Sequence[Entry]) -> str:
+def _caution(entries: Sequence[WaitEntry]) -> str:
     is_possible = any(entry.needed for entry in entries)
     return " Read the remedy before you remove a wait: it may prevent a race." * is_possible
 
 
-def _gain(saved_ns: int, part: Part) -> str:
+def _gain(saved_ns: int, part: ProcessReport) -> str:
     share = saved_ns / (part.lanes.total_ns or 1)
     return (
         f"that would save an estimated {duration(saved_ns)} of {duration(part.lanes.total_ns)} "

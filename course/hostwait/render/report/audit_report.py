@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Any
 
 from hostwait.render.report import advice
-from hostwait.render.report.entries import Entry, Part
+from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.report.footprint import memory_report
 from hostwait.render.summary import basis, duration, plural
 from hostwait.trace.analysis.steps import Phase
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 from hostwait.trace.verdict import Objection, stayed_on_host
 
 JSON_FORMAT = "hostwait-audit"
 JSON_VERSION = 1
 
 
-class Digest:
-    def __init__(self, target: str, run: Run) -> None:
+class AuditReport:
+    def __init__(self, target: str, run: AuditedRun) -> None:
         self.target = target
         self.run = run
         self.failure = run.failure
         used = [process for process in run.processes if process.used_device]
         self.on_host = not used or stayed_on_host(run.traces)
-        self.parts = [Part(process) for process in used or run.processes[:1]]
+        self.parts = [ProcessReport(process) for process in used or run.processes[:1]]
         # The totals are those of the process that a job has to wait for.
         self.lead = max(self.parts, key=lambda part: (bool(part.steps), part.lanes.total_ns))
         self.basis = basis(self.lead.trace)
@@ -104,7 +104,7 @@ class Digest:
         )
 
     @property
-    def sections(self) -> dict[str, list[Entry]]:
+    def sections(self) -> dict[str, list[WaitEntry]]:
         apart = (
             "Set apart from the steps"
             if self.lead.steps.whole
@@ -156,7 +156,7 @@ class Digest:
         return json.dumps(report, indent=2) + "\n"
 
 
-def frequency(entry: Entry) -> str:
+def frequency(entry: WaitEntry) -> str:
     """Such as "2 a step" or "start-up". It is empty where the count says all."""
     rate = entry.per_step
     if not entry.repeats:
@@ -168,7 +168,7 @@ def frequency(entry: Entry) -> str:
     return f"{rate:,.0f} a step" if rate >= 100 else f"{rate:.3g} a step"
 
 
-def _entry_json(entry: Entry) -> dict[str, Any]:
+def _entry_json(entry: WaitEntry) -> dict[str, Any]:
     cause, rate = entry.cause, entry.per_step
     path = [
         {"file": f.file, "line": f.line or None, "function": f.function, "source": f.source}

@@ -20,7 +20,7 @@ from hostwait.trace.verdict import is_accepted
 
 
 @dataclass(eq=False)
-class Entry:
+class WaitEntry:
     """The waits of one kind that one operator caused on one line, in one phase of the run."""
 
     cause: Cause
@@ -63,7 +63,7 @@ class Entry:
             return "None is needed if it happens once."  # It may well be a model.
         return with_ordering(remedy(self.cause, self.phase), self.cause, self.needed)
 
-    def absorb(self, other: Entry) -> None:
+    def absorb(self, other: WaitEntry) -> None:
         self.numbers = array("I", sorted(self.numbers + other.numbers))
         self.blocked_ns += other.blocked_ns
         self.by_step += other.by_step
@@ -71,7 +71,7 @@ class Entry:
             self.per_step += other.per_step or 0
 
 
-class Part:
+class ProcessReport:
     """What one process did."""
 
     def __init__(self, process: Process) -> None:
@@ -84,7 +84,7 @@ class Part:
         for group, entry in enumerate(self.entries):
             for number in entry.numbers:
                 self.groups[number] = group
-        self.together: list[Entry] = []  # Waits that hide each other.
+        self.together: list[WaitEntry] = []  # Waits that hide each other.
         self.together_ns = 0
         if trace.log is not None:
             for group, needed in needed_waits(trace.log, self.groups).items():
@@ -105,20 +105,20 @@ class Part:
         """Without the accepted waits, and those that are set apart."""
         return sum((entry.by_step for entry in self.entries if not entry.accepted), Counter())
 
-    def _entries(self) -> list[Entry]:
-        alike: dict[Hashable, Entry] = {}
-        by_cause: dict[Cause, Entry] = {}
+    def _entries(self) -> list[WaitEntry]:
+        alike: dict[Hashable, WaitEntry] = {}
+        by_cause: dict[Cause, WaitEntry] = {}
         for number, wait in enumerate(self.trace.waits):
             cause = wait.cause
             entry = by_cause.get(cause)
             if entry is None:
                 key = _identity(cause), named_phase(cause), cause.grad
-                entry = by_cause[cause] = alike.setdefault(key, Entry(cause, self.process))
+                entry = by_cause[cause] = alike.setdefault(key, WaitEntry(cause, self.process))
                 if entry.cause.label != cause.label:
                     entry.cause = entry.cause._replace(label=_unnumbered(cause.label))
             entry.numbers.append(number)
             entry.blocked_ns += length_ns(wait)
-        merged: dict[Hashable, Entry] = {}
+        merged: dict[Hashable, WaitEntry] = {}
         for entry in alike.values():
             entry.phase, entry.per_step, by_step = self.steps.place(entry.cause, entry.numbers)
             entry.by_step.update(by_step)

@@ -8,7 +8,7 @@ from typing import Any
 from hostwait.trace import Site, Trace
 from hostwait.trace.analysis.memory import usage
 from hostwait.trace.footprint import Footprint, Holder
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 
 MOST_HOLDERS = 25
 LEFT_OUT = (
@@ -91,7 +91,7 @@ class MemoryReport:
         }
 
 
-def memory_report(run: Run) -> MemoryReport | None:
+def memory_report(run: AuditedRun) -> MemoryReport | None:
     """Of the process that ran out of memory, or else came nearest.
 
     Only the hollow runtime reports a peak. Both runtimes report a failure.

@@ -19,8 +19,8 @@ from markupsafe import Markup
 from hostwait.render import figure, summary, templates
 from hostwait.render.places import location, place_of
 from hostwait.render.report import footprint
-from hostwait.render.report.audit_report import Digest, frequency
-from hostwait.render.report.entries import Part
+from hostwait.render.report.audit_report import AuditReport, frequency
+from hostwait.render.report.entries import ProcessReport
 from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.trace import Finding, Launch
 
@@ -31,7 +31,7 @@ _HERE = Path(__file__).parent
 Span = tuple[float, float, int]  # A start, an end, and the number of its name.
 
 
-def render(digest: Digest) -> str:
+def render(digest: AuditReport) -> str:
     template = templates.load(
         _HERE / "page.html",
         {
@@ -52,7 +52,7 @@ def render(digest: Digest) -> str:
         "basis": digest.basis,
         "lead": digest.parts.index(digest.lead),
         "parts": [
-            _Timeline(part, [rows[e] for e in part.entries]).data(share, findings)
+            _TimelineData(part, [rows[e] for e in part.entries]).data(share, findings)
             for part in digest.parts
         ],
         "rows": [f"{place_of(entry)}  {entry.source[:120]}" for entry in digest.entries],
@@ -79,17 +79,17 @@ def _code_spans(text: str) -> Markup:
     return Markup().join(forms[number % 2].format(piece) for number, piece in enumerate(pieces))
 
 
-def _memory_picture(digest: Digest) -> Markup:
+def _memory_picture(digest: AuditReport) -> Markup:
     if (memory := digest.memory) is None:
         return Markup()
     picture = MemoryPicture({"": memory.trace}, at_failure=memory.at_failure)
     return Markup(figure.responsive(picture.svg, repr(picture)))
 
 
-class _Timeline:
+class _TimelineData:
     """One process for page.js. Times are in nanoseconds from its start."""
 
-    def __init__(self, part: Part, rows: Sequence[int]) -> None:
+    def __init__(self, part: ProcessReport, rows: Sequence[int]) -> None:
         self.part = part
         self.names: dict[str, int] = {}
         trace = part.trace

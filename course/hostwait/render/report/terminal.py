@@ -11,8 +11,8 @@ from click import style
 
 from hostwait.render.places import location
 from hostwait.render.report import footprint
-from hostwait.render.report.audit_report import Digest, frequency
-from hostwait.render.report.entries import Entry
+from hostwait.render.report.audit_report import AuditReport, frequency
+from hostwait.render.report.entries import WaitEntry
 from hostwait.render.summary import (
     FINDING_TITLES,
     duration,
@@ -29,17 +29,17 @@ _KEEP = "\N{NO-BREAK SPACE}"  # Between a number and its unit, while text is wra
 _SIZES = [(25, 25), (12, 5), (8, 3), (6, 2), (5, 1), (4, 1), (3, 1), (2, 1), (1, 1)]
 
 
-def render(digest: Digest, width: int, height: int) -> str:
+def render(digest: AuditReport, width: int, height: int) -> str:
     """The report, with colour codes that `click.echo` drops where they would not show."""
     for rows, explained in _SIZES:
-        lines = list(_Report(digest, width, rows, explained).lines())
+        lines = list(_TextReport(digest, width, rows, explained).lines())
         if len(lines) <= height:
             break
     return "\n".join(lines)
 
 
-class _Report:
-    def __init__(self, digest: Digest, width: int, rows: int, explained: int) -> None:
+class _TextReport:
+    def __init__(self, digest: AuditReport, width: int, rows: int, explained: int) -> None:
         self.digest = digest
         self.width = width
         self.rows = rows
@@ -75,9 +75,9 @@ class _Report:
         yield from (line for text in objections[: self.rows + 5] for line in self._wrap(text))
         yield from _more(len(objections) - self.rows - 5, "reason")
 
-    def _section(self, title: str, entries: list[Entry], is_first: bool) -> Iterator[str]:
+    def _section(self, title: str, entries: list[WaitEntry], is_first: bool) -> Iterator[str]:
         # The ranks of a job mostly wait on the same lines, and then share a row.
-        shared: dict[Hashable, list[Entry]] = {}
+        shared: dict[Hashable, list[WaitEntry]] = {}
         for entry in entries:
             key = (
                 entry.cause[:3],
@@ -100,7 +100,7 @@ class _Report:
                 yield from self._explain(entry.cause.why, entry.remedy)
         yield from _more(len(rows) - most, "line")
 
-    def _entry(self, entry: Entry, processes: list[str]) -> Iterator[str]:
+    def _entry(self, entry: WaitEntry, processes: list[str]) -> Iterator[str]:
         cause = entry.cause
         yield self._row(plural(entry.count, "wait"), location(cause.site), excerpt(cause))
         inside = entry.library_line

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from hostwait.render.summary import place, short_op
 from hostwait.trace import Cause, Trace
-from hostwait.trace.run import Run
+from hostwait.trace.run import AuditedRun
 from hostwait.trace.verdict import Reason
 
 # The event that carries what the profiler's format has no field for, and the version of that.
@@ -27,9 +27,9 @@ SYNCHRONIZE = {
 Event = dict[str, Any]
 
 
-def write(trace: Trace, file: IO[bytes], *, compress: bool, run: Run | None = None) -> None:
+def write(trace: Trace, file: IO[bytes], *, compress: bool, run: AuditedRun | None = None) -> None:
     """`run` is the run that the trace is part of, so that a failure stays with the file."""
-    lines = _lines(_Events(trace, run or Run()))
+    lines = _lines(_Events(trace, run or AuditedRun()))
     if compress:
         with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
             packed.writelines(lines)
@@ -45,7 +45,7 @@ def _lines(events: _Events) -> Iterator[bytes]:
 
 
 class _Events:
-    def __init__(self, trace: Trace, run: Run) -> None:
+    def __init__(self, trace: Trace, run: AuditedRun) -> None:
         self.trace = trace
         self.run = run
         self.suffix = " (simulated)" if trace.simulated else ""

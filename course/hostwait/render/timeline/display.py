@@ -14,7 +14,7 @@ from hostwait.render.timeline.picture import draw
 from hostwait.trace import Trace
 
 
-class _Picture:
+class _Displayable:
     """Shows as a picture in a notebook, and as text elsewhere."""
 
     limit_ns = 0  # A time limit to draw, if the work took longer.
@@ -43,7 +43,7 @@ class _Picture:
         return describe_all(self._panels())
 
 
-class Timeline(_Picture, Trace):
+class Timeline(_Displayable, Trace):
     """A trace that can show itself."""
 
     def _traces(self) -> dict[str, Trace]:
@@ -55,7 +55,7 @@ class Timeline(_Picture, Trace):
             chrome_trace.write(self, file, compress=fspath(path).lower().endswith(".gz"))
 
 
-class Comparison(_Picture):
+class Comparison(_Displayable):
     """Several traces on one time scale."""
 
     def __init__(self, traces: dict[str, Trace]) -> None:

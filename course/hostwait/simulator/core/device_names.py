@@ -12,7 +12,7 @@ from hostwait.simulator.core.machine import DEVICE_COUNT, machine
 
 HOST = torch.device("cpu")
 SHOWN = [torch.device("cuda", index) for index in range(DEVICE_COUNT)]
-CARRIERS = [torch.device("lazy", index) for index in range(DEVICE_COUNT)]
+BACKING_DEVICES = [torch.device("lazy", index) for index in range(DEVICE_COUNT)]
 
 
 class StandIn(type):
@@ -57,7 +57,7 @@ def chosen_index(device: Any = None) -> int:
 
 def to_carrier(device: Any) -> Any:
     index = index_of(device)
-    return device if index is None else CARRIERS[index]
+    return device if index is None else BACKING_DEVICES[index]
 
 
 def not_simulated(what: str, instead: str = "Run this part on a real GPU.") -> NotImplementedError:

@@ -17,7 +17,7 @@ from hostwait import forks
 from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, sites
 from hostwait.trace.log import Entry, Log, Stream, Sync, Window
 from hostwait.trace.races import messages
-from hostwait.trace.races.finder import MOST_VIEWS, Race, Races, Use
+from hostwait.trace.races.finder import MOST_VIEWS, MemoryUse, Race, Races
 from hostwait.trace.replay import Clock
 
 _BATCH = 256
@@ -30,7 +30,7 @@ _UNSEEN_READS = (
 _SELECTS_A_STREAM = re.compile(r"(?:cuda\.stream\(|^with )(?:self\.)?([\w.\[\]]+)[):]")
 
 
-class Journal:
+class LogWriter:
     def __init__(self) -> None:
         self._new_lock()
         forks.renewing(self._new_lock)  # A DataLoader forks, whoever holds the lock.
@@ -136,7 +136,7 @@ class Journal:
             if note not in trace.notes:
                 trace.notes.append(note)
 
-    def _when(self, use: Use) -> tuple[Launch | float, ...]:
+    def _when(self, use: MemoryUse) -> tuple[Launch | float, ...]:
         if use.stream is None:
             return (self.clock.now,)
         launch = self.clock.recent(use.stream, self.races.launches(use.stream) - use.number)

@@ -17,7 +17,7 @@ from typing import Any
 
 from hostwait.rules.allocator import CACHE_FULL
 from hostwait.rules.rule import Rule
-from hostwait.simulator.core.log_writer import Journal, lacking
+from hostwait.simulator.core.log_writer import LogWriter, lacking
 from hostwait.simulator.core.memory import Block, Memory
 from hostwait.simulator.memory_stats import BLOCK, SMALL
 from hostwait.trace import (
@@ -33,14 +33,14 @@ from hostwait.trace import (
 from hostwait.trace.log import (
     Allocate,
     Entry,
-    Follow,
+    EventRecord,
     Free,
+    HostTask,
     Kernel,
-    Record,
     Share,
     Stream,
+    StreamWaitEvent,
     Sync,
-    Work,
 )
 from hostwait.trace.races.byte_ranges import Region
 
@@ -128,7 +128,7 @@ class Selection(threading.local):
         self.history: list[tuple[int, tuple[Stream, ...]]] = []
 
 
-class Machine(Journal):
+class Machine(LogWriter):
     def __init__(self) -> None:
         self.on = False
         self.grad_enabled: Callable[[], bool] = lambda: True  # torch's own, once it is loaded.
@@ -200,7 +200,7 @@ class Machine(Journal):
         """Keeps the host busy."""
         if duration or label:
             self.requests += 1
-            self.pending.append(_entry(Work, (duration, label)))
+            self.pending.append(_entry(HostTask, (duration, label)))
             if label or len(self.pending) >= self.batch:
                 self.flush()
 
@@ -256,13 +256,13 @@ class Machine(Journal):
                 self.flush()  # The host's next touch of pinned memory may race with this.
 
     def record(self, event: int, stream: Stream) -> None:
-        if self.capture is None or not self.capture.take_record(Record(event, stream)):
-            self.emit(Record(event, stream))
+        if self.capture is None or not self.capture.take_record(EventRecord(event, stream)):
+            self.emit(EventRecord(event, stream))
 
     def follow_event(self, stream: Stream, event: int) -> None:
         """Later work on `stream` starts only after the event."""
-        if self.capture is None or not self.capture.take_follow(Follow(stream, event)):
-            self.emit(Follow(stream, event))
+        if self.capture is None or not self.capture.take_follow(StreamWaitEvent(stream, event)):
+            self.emit(StreamWaitEvent(stream, event))
 
     def follow(self, stream: Stream, other: Stream) -> None:
         """Later work on `stream` starts only after what is on `other` now."""

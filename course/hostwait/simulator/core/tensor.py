@@ -14,7 +14,7 @@ from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-def
 from hostwait.rules import general
 from hostwait.rules.rule import Rule
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import CARRIERS, SHOWN, not_simulated
+from hostwait.simulator.core.device_names import BACKING_DEVICES, SHOWN, not_simulated
 from hostwait.simulator.core.machine import Allocation, Regions, machine, numbers
 from hostwait.simulator.core.storage import DeviceStorage, adopt
 from hostwait.simulator.torch_private import DisableTorchFunction, TensorBase
@@ -158,7 +158,7 @@ def wrap(
         None,
         payload.dtype,
         torch.strided,
-        CARRIERS[index],
+        BACKING_DEVICES[index],
     )
     tensor._payload = payload
     tensor._index = index

@@ -24,14 +24,14 @@ from hostwait.simulator.ops.dry_run import dry_run
 from hostwait.simulator.ops.operators import Operator
 from hostwait.simulator.torch_private import tree_flatten, tree_map_only
 from hostwait.trace import Site, sites
-from hostwait.trace.log import Entry, Follow, Kernel, Record, Stream
+from hostwait.trace.log import Entry, EventRecord, Kernel, Stream, StreamWaitEvent
 from hostwait.trace.races.finder import Races
 
 _COPIES = ("_to_copy", "copy_")
 _COPIES_INSIDE_A_WAIT = ("item", "print", "equal")  # These fail at the wait, not at the copy.
 
 
-class Step(NamedTuple):
+class CapturedCall(NamedTuple):
     """Computes on payloads. Each result goes to its output, unless it was computed in place."""
 
     compute: Callable[[], Any]
@@ -39,7 +39,7 @@ class Step(NamedTuple):
     in_inference_mode: bool
 
 
-class Capture:
+class GraphCapture:
     """Like CUDA's, it starts on one stream. Another joins it by waiting for a captured event."""
 
     def __init__(self, stream: Stream, pool: Pool, is_relaxed: bool) -> None:
@@ -49,7 +49,7 @@ class Capture:
         self._events: set[int] = set()
         self._strict_thread = None if is_relaxed else threading.get_ident()
         self.kernels: list[Kernel] = []
-        self.steps: list[Step] = []
+        self.steps: list[CapturedCall] = []
         self.spoiled_by: Site | None = None
         # Memory from outside the pool, with the line that first used it. No graph keeps it alive.
         self.borrowed: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
@@ -61,7 +61,7 @@ class Capture:
     def pool_for(self, stream: Stream, memory: Memory) -> Pool:
         return self.pool if self.takes(stream) and stream[0] == self.stream[0] else memory.pool
 
-    def take_record(self, record: Record) -> bool:
+    def take_record(self, record: EventRecord) -> bool:
         """Adds the entry to the graph if it belongs there, and says whether it did."""
         if not self.takes(record.stream):
             self._events.discard(record.event)
@@ -70,7 +70,7 @@ class Capture:
         self.entries.append(record)
         return True
 
-    def take_follow(self, follow: Follow) -> bool:
+    def take_follow(self, follow: StreamWaitEvent) -> bool:
         """The same for a stream's wait. Captured work and other work cannot wait for each other."""
         if follow.event not in self._events:
             if self.takes(follow.stream):
@@ -161,7 +161,7 @@ class Capture:
             for place in places:  # New memory holds nothing until a replay: NaN, or else zero.
                 if place is not None:
                     place.fill_(torch.nan if place.is_floating_point() else 0)
-        self.steps.append(Step(compute, places, torch.is_inference_mode_enabled()))
+        self.steps.append(CapturedCall(compute, places, torch.is_inference_mode_enabled()))
 
     def end(self) -> None:
         if self.spoiled_by is not None:

@@ -14,7 +14,7 @@ from hostwait.simulator.core.log_writer import lacking
 from hostwait.simulator.core.machine import machine, numbers
 from hostwait.simulator.core.memory import Pool
 from hostwait.simulator.cuda import streams
-from hostwait.simulator.cuda.capture import Capture
+from hostwait.simulator.cuda.capture import GraphCapture
 from hostwait.simulator.memory_stats import SMALL
 from hostwait.trace import GRAPH_REPLAY, FindingKind, Site, sites
 from hostwait.trace.log import Allocate
@@ -38,7 +38,7 @@ _OVERWRITTEN = (
 
 class CUDAGraph:
     def __init__(self, keep_graph: bool = False) -> None:
-        self._capture: Capture | None = None
+        self._capture: GraphCapture | None = None
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global", **_: Any) -> None:
         stream = streams.current_stream()._queue
@@ -61,7 +61,7 @@ class CUDAGraph:
             raise not_simulated("two captures at once", "End the first one before this.")
         self._handle = pool or pool_handle()
         pools = machine.memory[stream[0]].private_pools
-        machine.capture = capture = Capture(
+        machine.capture = capture = GraphCapture(
             stream, pools.setdefault(self._handle, Pool(True)), capture_error_mode == "relaxed"
         )
         capture.pool.graphs.add(capture)
@@ -122,7 +122,7 @@ class CUDAGraph:
     def reset(self) -> None:
         self._capture = None
 
-    def _captured(self, method: str) -> Capture:
+    def _captured(self, method: str) -> GraphCapture:
         if self._capture is None:
             raise RuntimeError(
                 f"Called CUDAGraph::{method} without a preceding successful capture."

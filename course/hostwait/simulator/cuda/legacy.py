@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hostwait.rules import general
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import CARRIERS, chosen_index
+from hostwait.simulator.core.device_names import BACKING_DEVICES, chosen_index
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, wrap
 
@@ -78,7 +78,7 @@ def convert(func: Any, tensor: Tensor, /, dtype: Any = None, non_blocking: bool 
 
 
 def _carrier_of(tensor: Tensor) -> torch.device:
-    return CARRIERS[tensor._index if isinstance(tensor, DeviceTensor) else chosen_index()]
+    return BACKING_DEVICES[tensor._index if isinstance(tensor, DeviceTensor) else chosen_index()]
 
 
 def set_default_tensor_type(kind: Any, /) -> None:

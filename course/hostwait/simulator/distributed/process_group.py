@@ -26,7 +26,7 @@ _BARRIER = replace(
 )
 
 
-class Work(dist.Work):
+class CollectiveWork(dist.Work):
     """What `async_op=True` returns."""
 
     def __init__(self, request: Request, done: Event) -> None:
@@ -60,7 +60,7 @@ def refuse(what: str) -> Callable[..., NoReturn]:
     return refusal
 
 
-class Group(dist.ProcessGroup):
+class SimulatedGroup(dist.ProcessGroup):
     """One rank's end. `meet` returns, once all ranks have asked, when the collective will end."""
 
     _device_types: Any = (SHOWN[0],)
@@ -72,7 +72,7 @@ class Group(dist.ProcessGroup):
         self._meet = meet
         self._stream = Stream(0)
 
-    def _launch(self, request: Request) -> Work:
+    def _launch(self, request: Request) -> CollectiveWork:
         request.site = sites.here()
         tensors, queue = (*request.sent, *request.received), self._stream._queue
         if any(tensor.device != SHOWN[0] for tensor in tensors):
@@ -93,20 +93,20 @@ class Group(dist.ProcessGroup):
         machine.emit(
             Kernel(name, queue, cost, False, costs.DISPATCH, costs.LAUNCH, request.site, *memory)
         )
-        return Work(request, self._stream.record_event())
+        return CollectiveWork(request, self._stream.record_event())
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:  # type: ignore[override]
+    def allreduce(self, tensors: Tensors, opts: Any = None) -> CollectiveWork:  # type: ignore[override]
         return self._launch(Request("all_reduce", tensors, tensors, _op(opts)))
 
-    def reduce(self, tensors: Tensors, opts: Any) -> Work:  # type: ignore[override]
+    def reduce(self, tensors: Tensors, opts: Any) -> CollectiveWork:  # type: ignore[override]
         received = tensors if self.rank() == opts.rootRank else ()
         return self._launch(Request("reduce", tensors, received, _op(opts), self._root(opts)))
 
-    def broadcast(self, tensors: Tensors, opts: Any) -> Work:  # type: ignore[override]
+    def broadcast(self, tensors: Tensors, opts: Any) -> CollectiveWork:  # type: ignore[override]
         sent, received = (tensors, ()) if self.rank() == opts.rootRank else ((), tensors)
         return self._launch(Request("broadcast", sent, received, root=self._root(opts)))
 
-    def allgather(self, outputs: Any, tensors: Tensors, opts: Any = None) -> Work:  # type: ignore[override]
+    def allgather(self, outputs: Any, tensors: Tensors, opts: Any = None) -> CollectiveWork:  # type: ignore[override]
         sizes = self._unequal_sizes(outputs[0], tensors[0])
         # NCCL gathers into a buffer of its own, so these outputs need not be contiguous.
         buffers = outputs[0] if sizes else [output.contiguous() for output in outputs[0]]
@@ -118,17 +118,19 @@ class Group(dist.ProcessGroup):
                     work.done.record()
         return work
 
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> CollectiveWork:
         return self._launch(Request("all_gather", [tensor], [output]))
 
-    def reduce_scatter(self, outputs: Tensors, tensors: Any, opts: Any = None) -> Work:  # type: ignore[override]
+    def reduce_scatter(self, outputs: Tensors, tensors: Any, opts: Any = None) -> CollectiveWork:  # type: ignore[override]
         sizes = self._unequal_sizes(tensors[0], outputs[0])
         return self._launch(Request("reduce_scatter", tensors[0], outputs, _op(opts), sizes=sizes))
 
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
+    def reduce_scatter_single(
+        self, output: Tensor, tensor: Tensor, opts: Any = None
+    ) -> CollectiveWork:
         return self._launch(Request("reduce_scatter", [tensor], [output], _op(opts)))
 
-    def barrier(self, opts: Any = None) -> Work:
+    def barrier(self, opts: Any = None) -> CollectiveWork:
         return self._launch(Request("barrier", (), ()))
 
     def _unequal_sizes(self, parts: Tensors, own: Tensor) -> list[int]:
@@ -155,10 +157,10 @@ def _op(opts: Any) -> str:
 
 
 for _name, _method in {
-    "_allgather_base": Group.all_gather_single,  # Their names in earlier versions of torch.
-    "_reduce_scatter_base": Group.reduce_scatter_single,
+    "_allgather_base": SimulatedGroup.all_gather_single,  # Their names in earlier torch versions.
+    "_reduce_scatter_base": SimulatedGroup.reduce_scatter_single,
     **{name: refuse(name) for name in ("send", "recv", "recv_anysource", "gather", "scatter")},
     **dict.fromkeys(["alltoall", "alltoall_base", "all_to_all_single"], refuse("all_to_all")),
     **dict.fromkeys(["allreduce_coalesced", "allgather_coalesced"], refuse("coalesced calls")),
 }.items():
-    setattr(Group, _name, _method)
+    setattr(SimulatedGroup, _name, _method)

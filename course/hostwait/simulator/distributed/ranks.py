@@ -18,15 +18,15 @@ from hostwait.simulator import session, torch_private
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.distributed import collectives
 from hostwait.simulator.distributed.collectives import Request
-from hostwait.simulator.distributed.process_group import Group, refuse
-from hostwait.simulator.findings import Watch, watch
+from hostwait.simulator.distributed.process_group import SimulatedGroup, refuse
+from hostwait.simulator.findings import FindingDetector, detector
 from hostwait.trace import Trace
 
 _WORTH_A_NOTE = 100.0  # Microseconds.
 _TIME_TO_STOP = 5.0  # Real seconds, for a rank that is interrupted.
 
 
-class _Stopped(BaseException):
+class _RankStopped(BaseException):
     """Unwinds a rank when another has failed."""
 
 
@@ -39,8 +39,8 @@ class _Rank:
         self.error: BaseException | None = None
         self.ended = False
         self.held_up: Counter[int] = Counter()  # Whole microseconds, by the rank that came last.
-        self._group: Group | None = None
-        self._machine, self._watch = dict(vars(machine)), vars(Watch())
+        self._group: SimulatedGroup | None = None
+        self._machine, self._watch = dict(vars(machine)), vars(FindingDetector())
         self._random = torch.Generator().manual_seed(torch.initial_seed() + number).get_state()
         self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
         self._thread = threading.Thread(
@@ -50,7 +50,7 @@ class _Rank:
     def take_turn(self) -> None:
         """Runs to the next collective or to the end, with all that a process would own in place."""
         with ExitStack() as undo:
-            for owner, state in ((machine, self._machine), (watch, self._watch)):
+            for owner, state in ((machine, self._machine), (detector, self._watch)):
                 undo.callback(setattr, owner, "__dict__", vars(owner))
                 owner.__dict__ = state
             undo.callback(torch.set_rng_state, torch.get_rng_state())
@@ -67,14 +67,14 @@ class _Rank:
 
     def stop(self) -> None:
         if self._thread.ident and not self.ended:
-            self.reply = _Stopped()
+            self.reply = _RankStopped()
             self.take_turn()
 
     def _interrupt(self) -> None:
         """Ctrl+C reaches only the main thread, and the rank may be in a loop without end."""
-        self.reply, self.ended = _Stopped(), True
+        self.reply, self.ended = _RankStopped(), True
         thread = ctypes.c_ulong(self._thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Stopped))
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_RankStopped))
         self._go.release()
         if self._thread.ident:
             self._thread.join(_TIME_TO_STOP)
@@ -83,7 +83,7 @@ class _Rank:
         try:
             machine.reset()
             machine.devices_listed = 1
-            dist.group.WORLD = self._group = Group(self.number, size, self._meet)
+            dist.group.WORLD = self._group = SimulatedGroup(self.number, size, self._meet)
             with torch_private.listed_as_nccl(self._group), session.recording(self.trace):
                 self.result = body(self.number)
         except BaseException as error:

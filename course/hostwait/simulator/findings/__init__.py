@@ -1,4 +1,4 @@
-"""Faults that raise no error on a GPU. The function mode tells `watch` what the program does."""
+"""Faults that raise no error on a GPU. The function mode tells `detector` what the program does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from hostwait.simulator.torch_private import DisableTorchFunction
 from hostwait.trace import Trace
 
 
-class Watch:
+class FindingDetector:
     def __init__(self) -> None:
         self.data = DataUse()
         self.retention = Retention()
@@ -49,4 +49,4 @@ class Watch:
             self.retention.conclude(trace)
 
 
-watch = Watch()
+detector = FindingDetector()

@@ -59,7 +59,7 @@ class _Meeting(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Mark:
+class _DataAlias:
     reference: weakref.ref  # Its callback drops the mark.
     cut: _Cut | None  # Set if the value would have had a gradient.
     version: int | None  # Set if the tensor is a `.data` alias, or a view of one.
@@ -83,7 +83,7 @@ def _is_linear(node: Node) -> bool:
 
 class DataUse:
     def __init__(self) -> None:
-        self.marks: dict[int, _Mark] = {}
+        self.marks: dict[int, _DataAlias] = {}
         self.has_written = False
         self.forget_steps()
 
@@ -95,7 +95,7 @@ class DataUse:
         marks, key = self.marks, id(tensor)
         reference = weakref.ref(tensor, lambda _: marks.pop(key, None))
         versioned = is_alias and not tensor.is_inference()
-        marks[key] = _Mark(reference, cut, tensor._version if versioned else None)
+        marks[key] = _DataAlias(reference, cut, tensor._version if versioned else None)
 
     def read(self, source: Tensor, alias: Tensor) -> None:
         """`alias` is `source.data`."""

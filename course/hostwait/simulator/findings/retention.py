@@ -47,7 +47,7 @@ _NEVER_USED = (
 
 
 @dataclass(eq=False)
-class _Step:
+class _StepGraph:
     """One call of backward(). Only the nodes that it ran refer to this."""
 
     site: Site
@@ -60,7 +60,7 @@ class _Loop:
 
     calls: int = 0
     last_node: int = -1
-    alive: "weakref.WeakSet[_Step]" = field(default_factory=weakref.WeakSet)
+    alive: "weakref.WeakSet[_StepGraph]" = field(default_factory=weakref.WeakSet)
     appends: Site | None = None
     has_searched: bool = False  # For that line.
     tolerated: int = 0
@@ -162,7 +162,7 @@ class Retention:
         is_suspect = any(each.alive and not each.explained for each in self._loops.values())
         self.results = (self.results or Results()) if is_suspect else None
         loop.witnesses = list(machine.traces)
-        step = _Step(site, loop.calls)
+        step = _StepGraph(site, loop.calls)
         # A graph that was made before the last step is one of a batch, not a new step's.
         if nodes and nodes[0]._sequence_nr() >= loop.last_node:
             loop.calls += 1
@@ -184,7 +184,7 @@ class Retention:
             loop.tolerated = 2 * before
 
     def _report_keeper(self, site: Site, loop: _Loop) -> None:
-        def step_of(node: Node) -> _Step | None:
+        def step_of(node: Node) -> _StepGraph | None:
             step = node.metadata.get(_STEP)
             return step if step in loop.alive else None
 

@@ -15,7 +15,7 @@ from hostwait.simulator.core.device_names import HOST, index_of, not_simulated
 from hostwait.simulator.core.machine import Allocation, machine
 from hostwait.simulator.core.tensor import DeviceTensor, refresh, regions, wrap
 from hostwait.simulator.distributed import gloo
-from hostwait.simulator.findings import data, graph, watch
+from hostwait.simulator.findings import data, detector, graph
 from hostwait.simulator.ops import autocast, placement, transfers
 from hostwait.simulator.ops.operators import Operator
 from hostwait.simulator.torch_private import (
@@ -200,7 +200,7 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         placement.check(operator, args, kwargs)
     if operator.check is not None:
         operator.check(args, kwargs)
-    if watch.data.has_written:
+    if detector.data.has_written:
         data.check_use(operator.name, inputs)
     rule = operator.rule_for(args, kwargs) if operator.rules else None
 

@@ -15,7 +15,7 @@ from hostwait.simulator.core.device_names import not_simulated, to_carrier
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, pin
 from hostwait.simulator.cuda import generators
-from hostwait.simulator.findings import pinned, watch
+from hostwait.simulator.findings import detector, pinned
 from hostwait.simulator.ops.special_calls import HANDLERS
 from hostwait.simulator.torch_private import TensorBase, boolean_dispatched
 from hostwait.trace import costs
@@ -36,7 +36,7 @@ class CudaMode(TorchFunctionMode):
             kwargs = {}
         if not machine.on:  # A thread can outlive the block that it was started in.
             return func(*args, **kwargs)
-        if func in shortcut.ROUTES and machine.shortcuts and not (kwargs or watch.data.marks):
+        if func in shortcut.ROUTES and machine.shortcuts and not (kwargs or detector.data.marks):
             try:
                 result = shortcut.run(func, args)
             except (RuntimeError, TypeError) as error:
@@ -75,10 +75,10 @@ class CudaMode(TorchFunctionMode):
             _charge_host(func, args, result)
         elif func in _READS and type(args[0]) is not DeviceTensor:
             _count_host_op()
-        if watch.data.marks:
-            watch.data.called(getattr(func, "__name__", ""), args, kwargs, result)
-        if watch.retention.results is not None:
-            watch.retention.results.add(result)
+        if detector.data.marks:
+            detector.data.called(getattr(func, "__name__", ""), args, kwargs, result)
+        if detector.retention.results is not None:
+            detector.retention.results.add(result)
         # Also after a wait, so that a report can tell whether that wait prevents a race.
         if machine.races.has_used_pinned:
             pinned.called(getattr(func, "__name__", ""), args, kwargs, result)

@@ -9,7 +9,13 @@ from torch import Tensor
 
 from hostwait.rules import general
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import CARRIERS, SHOWN, chosen_index, index_of, to_carrier
+from hostwait.simulator.core.device_names import (
+    BACKING_DEVICES,
+    SHOWN,
+    chosen_index,
+    index_of,
+    to_carrier,
+)
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import (
     DeviceTensor,
@@ -23,7 +29,7 @@ from hostwait.simulator.core.tensor import (
 )
 from hostwait.simulator.cuda import legacy
 from hostwait.simulator.cuda.capture import also_on_replay, is_captured
-from hostwait.simulator.findings import graph, pinned, watch
+from hostwait.simulator.findings import detector, graph, pinned
 from hostwait.simulator.ops import composite_ops, fused
 from hostwait.simulator.torch_private import TensorBase
 from hostwait.trace import costs, sites
@@ -84,7 +90,7 @@ def _cuda(
 ) -> Tensor:
     if device is not None and index_of(device) is None:
         raise RuntimeError("Invalid device, must be cuda device")
-    target = CARRIERS[chosen_index(device)]
+    target = BACKING_DEVICES[chosen_index(device)]
     return _to(TensorBase.to, tensor, target, non_blocking=non_blocking, **kwargs)
 
 
@@ -121,7 +127,7 @@ def _parse_to(func: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
 def _set_data(func: Any, tensor: Tensor, value: Tensor) -> None:
     assign_data(tensor, value)
     if not sites.caller().startswith("torch."):
-        watch.data.replaced(tensor)
+        detector.data.replaced(tensor)
 
 
 @_handles(TensorBase.data.__get__)  # type: ignore[attr-defined]
@@ -129,7 +135,7 @@ def _get_data(func: Any, tensor: Tensor) -> Tensor:
     alias = func(tensor)
     # torch's own uses are sound. gradcheck, for one, writes through .data and then undoes it.
     if type(alias) in (Tensor, DeviceTensor) and not sites.caller().startswith("torch."):
-        watch.data.read(tensor, alias)
+        detector.data.read(tensor, alias)
     return alias
 
 
@@ -144,7 +150,7 @@ def _get_data(func: Any, tensor: Tensor) -> Tensor:
 def _add(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
     if isinstance(result, Tensor) and result.grad_fn is not None and result.numel() == 1:
-        watch.retention.added(result.grad_fn)
+        detector.retention.added(result.grad_fn)
     return result
 
 
@@ -152,7 +158,7 @@ def _add(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _join(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
     if isinstance(result, Tensor) and result.grad_fn is not None:
-        watch.retention.joined(list(graph.tensors_in([*args, *kwargs.values()])))
+        detector.retention.joined(list(graph.tensors_in([*args, *kwargs.values()])))
     return result
 
 

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import CARRIERS, SHOWN, not_simulated
+from hostwait.simulator.core.device_names import BACKING_DEVICES, SHOWN, not_simulated
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.distributed import gloo
-from hostwait.simulator.findings import watch
+from hostwait.simulator.findings import detector
 from hostwait.simulator.ops import autocast, backward, placement
 from hostwait.simulator.ops.function_mode import CudaMode
 from hostwait.simulator.torch_private import tree_map_only
@@ -32,7 +32,7 @@ def _watch_backward(
     placement.check_gradients(outputs, gradients)
     with torch_private.DisableTorchFunction():
         # autograd.grad ends no step, and a graph to be differentiated again is kept on purpose.
-        nodes = watch.before_backward(outputs, kwargs["accumulate_grad"] and not create_graph)
+        nodes = detector.before_backward(outputs, kwargs["accumulate_grad"] and not create_graph)
     with backward.on_forward_streams(outputs, nodes):
         return _run_backward(outputs, gradients, retain_graph, create_graph, *args, **kwargs)
 
@@ -50,7 +50,7 @@ def _forward_on_one_device(parallel: nn.DataParallel, *args: Any, **kwargs: Any)
 def _group_by_shown_device(*args: Any, **kwargs: Any) -> dict[Any, Any]:
     # Gradient clipping takes its foreach path only for a group whose device it knows.
     return {
-        (SHOWN[device.index] if device in CARRIERS else device, dtype): group
+        (SHOWN[device.index] if device in BACKING_DEVICES else device, dtype): group
         for (device, dtype), group in torch_private.group_tensors(*args, **kwargs).items()
     }
 

@@ -11,7 +11,7 @@ from torch.autograd.profiler import record_function
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hostwait.simulator.core.machine import machine
-from hostwait.trace.log import Enter, Leave, Step
+from hostwait.trace.log import Enter, Leave, OptimizerStep
 
 _enter_range = record_function.__enter__
 _leave_range = record_function.__exit__
@@ -40,7 +40,7 @@ def steps() -> Iterator[None]:
     def mark(optimizer: Any, args: Any, kwargs: Any) -> None:
         if optimizer not in names:
             names[optimizer] = f"{type(optimizer).__name__}#{next(seen)}"
-        machine.emit(Step(names[optimizer]))
+        machine.emit(OptimizerStep(names[optimizer]))
 
     with register_optimizer_step_post_hook(mark):
         yield

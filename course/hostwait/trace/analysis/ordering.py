@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hostwait.trace import WaitKind
-from hostwait.trace.log import Entry, Follow, Kernel, Log, Record, Stream, Sync, Touch
+from hostwait.trace.log import Entry, EventRecord, Kernel, Log, Stream, StreamWaitEvent, Sync, Touch
 from hostwait.trace.races.finder import Race, Races
 
 
@@ -69,7 +69,7 @@ def _add_needed(log: Log, groups: Sequence[int], needed: dict[int, Needed]) -> b
             without.apply(entry)
         if type(entry) is Kernel:
             as_it_ran.apply(Kernel(entry.op, entry.stream, 0.0))
-        elif isinstance(entry, Record | Follow | Sync):
+        elif isinstance(entry, EventRecord | StreamWaitEvent | Sync):
             as_it_ran.apply(entry)
         if type(entry) is Sync:
             for stream, count in as_it_ran.known_done.items():

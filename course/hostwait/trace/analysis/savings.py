@@ -15,7 +15,7 @@ import numpy as np
 
 from hostwait.trace import WaitKind
 from hostwait.trace.costs import QUEUE_LENGTH
-from hostwait.trace.log import Follow, Kernel, Log, Record, Stream, Sync, Work
+from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, Stream, StreamWaitEvent, Sync
 
 _NEVER = float("-inf")
 # Without such a wait the value stays on the device, so its copy goes too. An upload still runs.
@@ -49,7 +49,7 @@ def estimate(log: Log, groups: Sequence[int], candidates: Collection[int]) -> Sa
     return Savings(alone, tuple(sorted(needed)), jointly)
 
 
-class _Run(NamedTuple):
+class _KernelRun(NamedTuple):
     """Launches on one stream, as the times at which they leave the host and the stream."""
 
     stream: Stream
@@ -59,10 +59,10 @@ class _Run(NamedTuple):
     stream_from_stream: float
 
 
-class _Wait(NamedTuple):
+class _FoldedWait(NamedTuple):
     sync: Sync
     group: int | None
-    copy: _Run | None
+    copy: _KernelRun | None
 
 
 class Folded:
@@ -70,9 +70,9 @@ class Folded:
 
     def __init__(self, log: Log, groups: Sequence[int]) -> None:
         self._groups = max(groups, default=-1) + 1
-        self._parts: list[_Run | _Wait | Record | Follow | float] = []
-        self._queues: dict[Stream, _Queue] = defaultdict(_Queue)
-        self._pending: list[Kernel | Work] = []
+        self._parts: list[_KernelRun | _FoldedWait | EventRecord | StreamWaitEvent | float] = []
+        self._queues: dict[Stream, _FoldedQueue] = defaultdict(_FoldedQueue)
+        self._pending: list[Kernel | HostTask] = []
         self._stream: Stream | None = None
         self._busy = {stream: end - log.start for stream, end in log.opening.streams.items()}
         numbers = iter(groups)
@@ -87,7 +87,7 @@ class Folded:
                 self._fold()
                 self._stream = entry.stream
             self._pending.append(entry)
-        elif kind is Work:
+        elif kind is HostTask:
             self._pending.append(entry)
         elif kind is Sync:
             last = self._pending[-1] if self._pending else None
@@ -95,12 +95,12 @@ class Folded:
             copy = [self._pending.pop()] if is_read and getattr(last, "is_copy", False) else []
             self._fold()
             group = None if entry.cause is None else next(numbers)
-            self._parts.append(_Wait(entry, group, self._run(copy) if copy else None))
-        elif kind is Record or kind is Follow:
+            self._parts.append(_FoldedWait(entry, group, self._run(copy) if copy else None))
+        elif kind is EventRecord or kind is StreamWaitEvent:
             self._fold()
             self._parts.append(entry)
-            if kind is Follow:
-                self._queues[entry.stream] = _Queue()
+            if kind is StreamWaitEvent:
+                self._queues[entry.stream] = _FoldedQueue()
 
     def _fold(self) -> None:
         if any(type(entry) is Kernel for entry in self._pending):
@@ -109,13 +109,13 @@ class Folded:
             self._parts.append(float(sum(work.cost for work in self._pending)))
         self._pending = []
 
-    def _run(self, entries: Sequence[Any]) -> _Run:
+    def _run(self, entries: Sequence[Any]) -> _KernelRun:
         assert self._stream is not None
         queue = self._queues[self._stream]
         costs, queued = queue.costs, queue.total
         host, stall, lead, busy = 0.0, _NEVER, _NEVER, 0.0
         for entry in entries:
-            if type(entry) is Work:
+            if type(entry) is HostTask:
                 host, stall = host + entry.cost, stall + entry.cost
                 continue
             call, cost = entry.dispatch + entry.call, entry.cost
@@ -132,7 +132,7 @@ class Folded:
             costs.append(cost)
             queued += cost
         queue.total = queued
-        return _Run(self._stream, host, stall, lead, busy)
+        return _KernelRun(self._stream, host, stall, lead, busy)
 
     def durations(self, choices: Sequence[Collection[int]]) -> list[float]:
         """The length of the run, for each choice of groups to leave out."""
@@ -144,9 +144,9 @@ class Folded:
         done.update((stream, start + end) for stream, end in self._busy.items())
         events: dict[int, np.ndarray] = {}
         for part in self._parts:
-            if isinstance(part, _Run):
+            if isinstance(part, _KernelRun):
                 now, done[part.stream] = _after(part, now, done[part.stream])
-            elif isinstance(part, _Wait):
+            elif isinstance(part, _FoldedWait):
                 sync, group, copy = part
                 keep, woken = True if group is None else kept[group], now
                 if copy:
@@ -155,16 +155,16 @@ class Folded:
                 for end in _awaited(sync, done, events):
                     woken = np.maximum(woken, end)
                 now = np.where(keep, woken + sync.cost, now)
-            elif isinstance(part, Record):
+            elif isinstance(part, EventRecord):
                 events[part.event] = np.maximum(now, done[part.stream])
-            elif isinstance(part, Follow):
+            elif isinstance(part, StreamWaitEvent):
                 done[part.stream] = np.maximum(done[part.stream], events.get(part.event, start))
             else:
                 now = now + part
         return np.max([now, *done.values()], axis=0).tolist()
 
 
-class _Queue:
+class _FoldedQueue:
     """The costs of a stream's latest launches, since it last had to follow another stream."""
 
     def __init__(self) -> None:
@@ -172,7 +172,7 @@ class _Queue:
         self.total = 0.0
 
 
-def _after(run: _Run, now: np.ndarray, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _after(run: _KernelRun, now: np.ndarray, done: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     host = now + run.host_from_host
     if run.host_from_stream > _NEVER:
         host = np.maximum(host, done + run.host_from_stream)

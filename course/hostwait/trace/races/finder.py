@@ -14,12 +14,12 @@ from hostwait.trace import FindingKind, Site
 from hostwait.trace.log import (
     Allocate,
     Entry,
-    Follow,
+    EventRecord,
     Free,
     Kernel,
-    Record,
     Share,
     Stream,
+    StreamWaitEvent,
     Sync,
     Touch,
 )
@@ -33,7 +33,7 @@ _Uses = dict[tuple[View | None, bool], tuple[int, Site]]  # By view and whether 
 _Pool = tuple[Stream, bool]
 
 
-class Use(NamedTuple):
+class MemoryUse(NamedTuple):
     """A stream's nth launch touched the memory. With no stream it was the host."""
 
     stream: Stream | None
@@ -44,8 +44,8 @@ class Use(NamedTuple):
 
 class Race(NamedTuple):
     kind: FindingKind
-    earlier: Use
-    later: Use
+    earlier: MemoryUse
+    later: MemoryUse
     freed: Site | None = None  # Between the two, if the later one got the same memory anew.
     allocated: Allocate | None = None  # The same, if the free was safe on the allocating stream.
 
@@ -75,12 +75,12 @@ class Races:
         self._shared: dict[int, set[Stream]] = {}
         self._transfers: _Vector = {}  # Each stream's last launch on pinned memory, until done.
         # Uses of freed memory that may still be running: in its pool, and then in new blocks.
-        self._loose: dict[_Pool, dict[tuple, tuple[Use, Site]]] = {}
-        self._inherited: dict[int, list[tuple[Use, Site]]] = {}
+        self._loose: dict[_Pool, dict[tuple, tuple[MemoryUse, Site]]] = {}
+        self._inherited: dict[int, list[tuple[MemoryUse, Site]]] = {}
         # Each stream's last use of any memory that went back to a pool: now, and when a block was
         # taken from it. Only the pool's own stream is sure to come after these.
-        self._last_freed: dict[_Pool, dict[Stream, Use]] = {}
-        self._previous_uses: dict[int, dict[Stream, Use]] = {}
+        self._last_freed: dict[_Pool, dict[Stream, MemoryUse]] = {}
+        self._previous_uses: dict[int, dict[Stream, MemoryUse]] = {}
 
     def apply(self, entry: Entry) -> None:
         handler = _HANDLERS.get(type(entry))
@@ -120,7 +120,7 @@ class Races:
                 if own is None:
                     own = by_stream[stream] = {}
                 if len(by_stream) > 1:
-                    self._check((block, view), Use(stream, number, site, writing))
+                    self._check((block, view), MemoryUse(stream, number, site, writing))
                 if block < 0:
                     self._transfers[stream] = number
                     self.has_used_pinned = True
@@ -130,19 +130,19 @@ class Races:
                 own[key] = use
         if self._inherited:
             for block, _ in writes:
-                self._check_reuse(block, Use(stream, number, site, True))
+                self._check_reuse(block, MemoryUse(stream, number, site, True))
         for block, view in writes:
             if block in self._previous_uses:
-                self._check_previous_owner(block, Use(stream, number, site, True))
+                self._check_previous_owner(block, MemoryUse(stream, number, site, True))
                 if view is None:  # From now on, a race with the last owner is one with this write.
                     del self._previous_uses[block]
 
     def _touch(self, touch: Touch) -> None:
         for writing, regions in ((True, touch.writes), (False, touch.reads)):
             for region in regions:
-                self._check(region, Use(None, 0, touch.site, writing))
+                self._check(region, MemoryUse(None, 0, touch.site, writing))
 
-    def _check(self, region: Region, later: Use) -> None:
+    def _check(self, region: Region, later: MemoryUse) -> None:
         block, view = region
         for earlier, other_view in self._unordered(self._uses.get(block, {}), later.stream):
             if (earlier.writes or later.writes) and overlap(view, other_view):
@@ -156,24 +156,24 @@ class Races:
 
     def _unordered(
         self, by_stream: dict[Stream, _Uses], stream: Stream | None
-    ) -> Iterator[tuple[Use, View | None]]:
+    ) -> Iterator[tuple[MemoryUse, View | None]]:
         """The uses that need not be done when the stream's next launch starts, latest first."""
         for other, uses in by_stream.items():
             done = self._done(other, stream)
             for (view, writing), (number, site) in reversed(uses.items()):
                 if number <= done:
                     break
-                yield Use(other, number, site, writing), view
+                yield MemoryUse(other, number, site, writing), view
 
     def _done(self, other: Any, stream: Stream | None) -> int:
         # Whatever the host has seen done comes before all that it launches afterwards.
         seen = self._host.get(other, 0)
         return seen if stream is None else max(seen, self._streams[stream].get(other, 0))
 
-    def _record(self, record: Record) -> None:
+    def _record(self, record: EventRecord) -> None:
         self.events[record.event] = dict(self._streams[record.stream])
 
-    def _follow(self, follow: Follow) -> None:
+    def _follow(self, follow: StreamWaitEvent) -> None:
         _join(self._streams[follow.stream], self.events.get(follow.event, {}))
 
     def _sync(self, sync: Sync) -> None:
@@ -215,7 +215,7 @@ class Races:
             last = self._last_freed.get(pool, {})
             if stream not in last or number > last[stream].number:
                 # A new dictionary, because earlier blocks refer to the old one.
-                self._last_freed[pool] = {**last, stream: Use(stream, number, site, writing)}
+                self._last_freed[pool] = {**last, stream: MemoryUse(stream, number, site, writing)}
 
     def _allocate(self, allocate: Allocate) -> None:
         self._blocks[allocate.block] = allocate
@@ -232,12 +232,12 @@ class Races:
                 self._loose[_pool(allocate)] = running
                 self._inherited[allocate.block] = list(running.values())
 
-    def _check_reuse(self, block: int, later: Use) -> None:
+    def _check_reuse(self, block: int, later: MemoryUse) -> None:
         for earlier, freed in self._inherited.pop(block, ()):
             if earlier.number > self._done(earlier.stream, later.stream):
                 self._report(Race(FindingKind.FREED_WHILE_IN_USE, earlier, later, freed))
 
-    def _check_previous_owner(self, block: int, later: Use) -> None:
+    def _check_previous_owner(self, block: int, later: MemoryUse) -> None:
         """New memory is ready only for the stream that allocated it. Others must follow that."""
         made = self._blocks[block]
         if later.stream == made.stream:
@@ -258,7 +258,7 @@ def _pool(block: Allocate) -> _Pool:
     return block.stream, block.size <= SMALL_BYTES
 
 
-def _kind(block: int, earlier: Use, later: Use) -> FindingKind:
+def _kind(block: int, earlier: MemoryUse, later: MemoryUse) -> FindingKind:
     if later.stream is None and not earlier.writes:
         return FindingKind.WRITE_BEFORE_UPLOAD
     if block < 0 and (later.stream is None or not later.writes):
@@ -269,8 +269,8 @@ def _kind(block: int, earlier: Use, later: Use) -> FindingKind:
 _HANDLERS: dict[type, Callable[[Races, Any], None]] = {
     Kernel: Races._kernel,
     Touch: Races._touch,
-    Record: Races._record,
-    Follow: Races._follow,
+    EventRecord: Races._record,
+    StreamWaitEvent: Races._follow,
     Sync: Races._sync,
     Share: Races._share,
     Free: Races._free,

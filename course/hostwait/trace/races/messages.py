@@ -5,7 +5,7 @@ from pathlib import PureWindowsPath
 
 from hostwait.trace import Finding, FindingKind, Launch, Site
 from hostwait.trace.log import Stream
-from hostwait.trace.races.finder import Race, Use
+from hostwait.trace.races.finder import MemoryUse, Race
 from hostwait.trace.sites import IN_TEST
 
 
@@ -69,7 +69,7 @@ def explain(
     return Finding(race.kind, site, why, instead, earlier.site, between)
 
 
-def _verb(use: Use) -> str:
+def _verb(use: MemoryUse) -> str:
     return "writes" if use.writes else "reads"
 
 
