@@ -14,7 +14,7 @@ import torch
 
 from hostwait.audit.backends import Settings, recording
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 from hostwait.trace.log import Log, OptimizerStep
 from hostwait.trace.replay import replay
 from hostwait.trace.run import AuditedRun, Process

@@ -12,7 +12,7 @@ from multiprocessing import get_context
 from typing import Any
 
 from hostwait import hollow
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 WIDTH, LAYERS, HEADS, GROUPS, WORDS, LENGTH = 4096, 32, 32, 8, 128256, 1024
 

@@ -7,11 +7,10 @@ import pytest
 
 import hostwait
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace import RACES, Cause, Site, WaitKind
 from hostwait.trace.log import HostTask, Kernel, Log, OptimizerStep, Sync
+from hostwait.trace.records import RACES, Cause, Objection, Reason, Site, WaitKind
 from hostwait.trace.replay import replay
 from hostwait.trace.run import AuditedRun, Process
-from hostwait.trace.verdict import Objection, Reason
 
 SETUP = """\
 import torch, hostwait

@@ -6,8 +6,8 @@ import pytest
 
 from hostwait.render.report import page as report_page
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace import Cause, Site, WaitKind
 from hostwait.trace.log import Enter, HostTask, Kernel, Leave, Log, OptimizerStep, Sync
+from hostwait.trace.records import Cause, Site, WaitKind
 from hostwait.trace.replay import replay
 from hostwait.trace.run import AuditedRun, Process
 from render.test_figure import racing

@@ -11,7 +11,7 @@ from hostwait.audit.profiler import events
 from hostwait.audit.profiler.reader import read_profile
 from hostwait.cli import main
 from hostwait.errors import UserError
-from hostwait.trace import Finding, FindingKind, Site, Unknown
+from hostwait.trace.records import Finding, FindingKind, Site, Unknown
 from render.scenes import Scene, training
 
 EPOCH = 1_700_000_000_000_000

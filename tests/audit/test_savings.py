@@ -8,9 +8,9 @@ import torch
 import hostwait
 from hostwait.audit.profiler.reader import read_run
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace import Cause, WaitKind
 from hostwait.trace.analysis.savings import Folded
 from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, StreamWaitEvent, Sync
+from hostwait.trace.records import Cause, WaitKind
 from hostwait.trace.replay import duration, replay
 from hostwait.trace.run import AuditedRun, Process
 

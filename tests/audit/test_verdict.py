@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import hostwait
-from hostwait.trace import Site, Trace, Unknown
-from hostwait.trace.verdict import Reason, judge
+from hostwait.trace.records import Reason, Site, Unknown
+from hostwait.trace.trace import Trace
+from hostwait.trace.verdict import judge
 
 
 @torch.library.custom_op("audited::mystery", mutates_args=())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from hostwait import simulator
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 
 @dataclass

@@ -11,7 +11,7 @@ import torch
 from conformance import cuda_judge
 from conformance.cases import CASES
 from hostwait import rules, simulator
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 REFUSED = [case for case in CASES if case.error is not None]
 SETTLED = [case for case in CASES if case.error is None and not case.unknown]

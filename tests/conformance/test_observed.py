@@ -4,7 +4,7 @@ import pytest
 
 from hostwait import rules
 from hostwait.rules import composite, general
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 READ = ["aten::item", "aten::_local_scalar_dense"]
 COPY = ["aten::to", "aten::_to_copy", "aten::copy_"]

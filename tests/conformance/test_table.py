@@ -109,7 +109,7 @@ sys.modules.update(dict.fromkeys(others.split()))  # Importing a module that is 
 import torch
 sys.path.insert(0, "course")
 from hostwait import simulator
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 with simulator.recording(trace := Trace()):
     torch.ones(2, device="cuda").sum().item()
 assert len(trace.waits) == 1

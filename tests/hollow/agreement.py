@@ -101,7 +101,7 @@ def field_reports():
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
         if sys.argv[1] == "hollow":
-            from hostwait.trace import Trace
+            from hostwait.trace.trace import Trace
 
             stack.enter_context(hollow.record_into(Trace(), gpus=2))
         found = dict([*field_reports(), *lessons()])

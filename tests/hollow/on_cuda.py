@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from hostwait import hollow
-from hostwait.trace import Trace
 from hostwait.trace.footprint import MemoryPurpose
 from hostwait.trace.replay import replay
+from hostwait.trace.trace import Trace
 
 hollow.start(devices=2)
 

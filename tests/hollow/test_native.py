@@ -33,7 +33,7 @@ def test_a_launch_with_too_large_a_grid_fails_once(printed):
 
 def test_a_profile_with_stacks_has_none_of_the_runtimes_frames(printed):
     source = """
-        from hostwait.trace import Trace
+        from hostwait.trace.trace import Trace
 
         with hollow.record_into(Trace()), torch.profiler.profile(with_stack=True) as run:
             torch.ones(2, device="cuda").sum()

@@ -12,9 +12,10 @@ from hostwait import hollow
 from hostwait.errors import UserError
 from hostwait.hollow.driver import build, runtime, stubs
 from hostwait.render.report import footprint
-from hostwait.trace import Site, Trace
 from hostwait.trace.footprint import Footprint, Holder, MemoryPurpose
+from hostwait.trace.records import Site
 from hostwait.trace.run import AuditedRun, Process
+from hostwait.trace.trace import Trace
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the hollow runtime needs Linux")
 NATIVE = Path(build.__file__).with_name("native")

@@ -1,7 +1,7 @@
 """Builds traces by hand, so that pictures can be tested without torch."""
 
 from hostwait.render.timeline.display import Timeline
-from hostwait.trace import HostWork, Launch, Site, Wait, WaitKind
+from hostwait.trace.records import HostWork, Launch, Site, Wait, WaitKind
 
 
 class Scene:

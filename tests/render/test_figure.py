@@ -7,7 +7,7 @@ import pytest
 from hostwait.render.text import counts, order_of_events
 from hostwait.render.timeline.display import compare
 from hostwait.render.timeline.lanes import Lanes
-from hostwait.trace import Finding, FindingKind, Site
+from hostwait.trace.records import Finding, FindingKind, Site
 from render.scenes import Scene, training
 
 

@@ -14,7 +14,7 @@ from hostwait.render.timeline import svg
 from hostwait.render.timeline.display import Timeline, compare
 from hostwait.render.timeline.lanes import Lanes
 from hostwait.render.timeline.picture import LEFT
-from hostwait.trace import Finding, FindingKind, Site, Unknown
+from hostwait.trace.records import Finding, FindingKind, Site, Unknown
 from render.scenes import Scene, training
 
 

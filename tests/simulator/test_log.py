@@ -7,8 +7,8 @@ import torch
 from torch.profiler import record_function
 
 import hostwait
-from hostwait.trace import Cause, WaitKind
 from hostwait.trace.log import HostTask, Kernel, Log, StreamWaitEvent, Sync
+from hostwait.trace.records import Cause, WaitKind
 from hostwait.trace.replay import duration, replay
 
 TIMES = ("start", "end", "launches", "waits", "host_work", "backlog", "steps", "labels")

@@ -11,9 +11,9 @@ from hostwait import simulator
 from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.memory_stats import MIB
-from hostwait.trace import Site
 from hostwait.trace.analysis.memory import usage
 from hostwait.trace.log import Allocate, Free, HostTask, Log
+from hostwait.trace.records import Site
 from hostwait.trace.replay import replay
 
 pytestmark = pytest.mark.usefixtures("gpu")

@@ -7,7 +7,7 @@ import torch
 from torch import cuda, nn
 
 import hostwait
-from hostwait.trace import UNKNOWN_RACE
+from hostwait.trace.records import UNKNOWN_RACE
 
 
 def prefetch(wait=True, protect=True):

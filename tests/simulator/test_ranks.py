@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 import hostwait
 from hostwait.simulator.distributed.collectives import CollectiveMismatch
-from hostwait.trace import FindingKind
+from hostwait.trace.records import FindingKind
 from hostwait.trace.replay import replay
 
 Op = dist.ReduceOp

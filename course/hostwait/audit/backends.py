@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostwait.errors import UserError
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 _SIMULATED_GPUS = 2
 

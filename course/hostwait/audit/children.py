@@ -28,10 +28,10 @@ from typing import Any
 from hostwait.audit import backends, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.surviving_children import Stragglers
-from hostwait.trace import Trace
 from hostwait.trace.concurrency_monitor import Child, before, describe, witnessing
+from hostwait.trace.records import Objection, Reason
 from hostwait.trace.run import AuditedRun, Process
-from hostwait.trace.verdict import Objection, Reason
+from hostwait.trace.trace import Trace
 
 FOLDER = "HOSTWAIT_CHILDREN"  # The name of an environment variable.
 STARTUP = str(Path(__file__).with_name("startup"))

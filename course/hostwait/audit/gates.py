@@ -13,9 +13,9 @@ from hostwait.render.places import place_of
 from hostwait.render.report.audit_report import JSON_FORMAT, JSON_VERSION, AuditReport, frequency
 from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.summary import one_line, plural
-from hostwait.trace import UNKNOWN_RACE
 from hostwait.trace.analysis.steps import Phase
-from hostwait.trace.verdict import ACCEPT, STAYED_ON_HOST, Objection, Reason, judge
+from hostwait.trace.records import UNKNOWN_RACE, Objection, Reason
+from hostwait.trace.verdict import ACCEPT, STAYED_ON_HOST, judge
 
 _MOST_NAMED = 5
 

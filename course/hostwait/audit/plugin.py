@@ -82,7 +82,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     from hostwait.audit.backends import Settings
     from hostwait.audit.children import following
     from hostwait.render.objections import refusal, synopsis
-    from hostwait.trace.verdict import Reason, judge
+    from hostwait.trace.records import Reason
+    from hostwait.trace.verdict import judge
 
     with following(item.config.stash.get(_SETTINGS, Settings())) as run:
         outcome = yield

@@ -21,9 +21,9 @@ from hostwait.audit import backends, children, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.programs import Program
 from hostwait.trace.concurrency_monitor import before, describe
+from hostwait.trace.records import Reason
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.sites import is_library
-from hostwait.trace.verdict import Reason
 
 _OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
 _PARTIAL = "This report covers what ran until then."

@@ -21,7 +21,8 @@ from hostwait.checks.messages.errors import diagnose, names_used, not_attempted,
 from hostwait.checks.variations import Variation
 from hostwait.regions import HIDDEN_TESTS, regions
 from hostwait.render.timeline.memory import MemoryPicture
-from hostwait.trace import Trace, sites
+from hostwait.trace import sites
+from hostwait.trace.trace import Trace
 
 _Case = TypeVar("_Case")
 

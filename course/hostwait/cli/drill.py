@@ -12,10 +12,10 @@ from hostwait import lessons
 def drill(lesson: str | None) -> None:
     """Write a new practice notebook, for one lesson or the whole course."""
     lessons.packaged()  # On the light install, say so before any library is missed.
-    from hostwait.learner import folder
+    from hostwait.learner import paths
     from hostwait.learner.drill import write
 
-    course = folder.here()
+    course = paths.here()
     path = write(course if course.is_dir() else Path(), lesson)
     click.echo(f"Your new practice notebook is {path}. Open it in JupyterLab.")
 

@@ -20,8 +20,9 @@ def learn(folder: Path | None, no_launch: bool) -> None:
     DIR is the course that you are in, or else my-course. Your own work is never overwritten.
     """
     from hostwait.learner import folder as folders
+    from hostwait.learner import paths
 
-    folder = folder or folders.here()
+    folder = folder or paths.here()
     filled = folders.fill(folder)
     kept = len(lessons.packaged()) - len(filled.copied) - len(filled.updated)
     updated = f"{len(filled.updated)} untouched and brought up to date, " if filled.updated else ""
@@ -69,9 +70,10 @@ def restore(lesson: str, folder: Path | None) -> None:
     another name.
     """
     from hostwait.learner import folder as folders
+    from hostwait.learner import paths
 
     lesson = lessons.resolve(lesson, lessons.packaged())
-    folder = folder or folders.here()
+    folder = folder or paths.here()
     if not folder.is_dir():
         raise UserError(f"There is no course in {folder}. Name your course's folder as DIR.")
     restored = folders.restore(folder, lesson)

@@ -12,7 +12,8 @@ import torch
 import hostwait
 from hostwait import simulator
 from hostwait.checks.testing import clean_torch
-from hostwait.trace import Trace, Wait
+from hostwait.trace.records import Wait
+from hostwait.trace.trace import Trace
 
 EXAMPLE_LINES = "[98, 99]"  # No program is as long.
 _numbers = itertools.count()

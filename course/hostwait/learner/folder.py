@@ -1,6 +1,5 @@
 """A learner's own copy of the course. Nothing here replaces a file that holds their work."""
 
-import glob
 import hashlib
 import itertools
 import json
@@ -11,12 +10,12 @@ from pathlib import Path
 
 from hostwait import lessons
 from hostwait.errors import UserError
-from hostwait.learner import editors
+from hostwait.learner import editors, start_page
+from hostwait.learner.paths import fresh_copies
 from hostwait.notebooks import files
 from hostwait.notebooks.reading import Unreadable, load
 from hostwait.writing import atomic_write
 
-DEFAULT = Path("my-course")
 START = "START.ipynb"
 
 # The digest of each file as it was copied in. One that still has it holds no work.
@@ -43,19 +42,8 @@ class Restored:
     is_used: bool = False  # `blank` is an earlier copy, and has been worked in.
 
 
-def here() -> Path:
-    """The course that the working directory is in, or else the one in the usual place."""
-    known = lessons.packaged()
-    for folder in (Path(), Path("..")):
-        if any((folder / lesson).is_dir() for lesson in known):
-            return folder
-    return DEFAULT
-
-
 def fill(folder: Path) -> CopiedLessons:
     """Copy in whatever `folder` lacks, and bring up to date what the learner has not touched."""
-    from hostwait.learner import start_page
-
     sources = {page.name: page for page in sorted(lessons.PAGES.glob("*.md"))}
     notebooks = {f"{lesson}/{lesson}.ipynb": lesson for lesson in lessons.packaged()}
     for name, lesson in notebooks.items():
@@ -105,12 +93,6 @@ def restore(folder: Path, lesson: str) -> Restored:
             draft.write_bytes(fresh)
             kept = _set_aside(mine) if mine.exists() else None
     return Restored(mine, kept)
-
-
-def fresh_copies(notebook: Path) -> list[Path]:
-    """The copies that `restore` has put beside a notebook, the oldest first."""
-    copies = notebook.parent.glob(f"{glob.escape(notebook.stem)}.fresh-*.ipynb")
-    return sorted(copies, key=lambda path: (len(path.name), path.name))
 
 
 def _beside(mine: Path, fresh: bytes) -> Restored:

@@ -10,8 +10,7 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.errors import UserError
-from hostwait.learner import cache, contents, reference
-from hostwait.learner import folder as folders
+from hostwait.learner import cache, contents, paths, reference
 from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
@@ -64,7 +63,7 @@ class Progress:
 def notebooks(target: str | None) -> tuple[Path | None, list[Path]]:
     """The notebooks that `target` means, after the course's folder if it means a whole course."""
     known = lessons.packaged()
-    path = Path(target) if target else folders.here()
+    path = Path(target) if target else paths.here()
     if path.is_file():
         return None, [path]
     name = path.resolve().name
@@ -73,7 +72,7 @@ def notebooks(target: str | None) -> tuple[Path | None, list[Path]]:
     if path.is_dir() and (found := lessons.names(path)):
         return path, [lessons.notebook_path(path, lesson) for lesson in sorted({*known, *found})]
     if target and not path.exists() and len(path.parts) == 1:
-        return None, [lessons.notebook_path(folders.here(), lessons.resolve(target, known))]
+        return None, [lessons.notebook_path(paths.here(), lessons.resolve(target, known))]
     raise UserError(
         f"There are no lessons in {path}. Name your course's folder or a notebook, "
         "or get the lessons with `hostwait learn`."

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hostwait.errors import command
-from hostwait.learner import folder as folders
+from hostwait.learner import paths
 from hostwait.learner.progress import Progress, State, Task
 from hostwait.notebooks.other_releases import matches_checksum
 from hostwait.notebooks.reading import Unreadable, read_cells
@@ -79,7 +79,7 @@ def notes(progress: Progress) -> list[str]:
 
 def _worked_copy(progress: Progress) -> Path | None:
     """The newest copy from `hostwait restore` that holds an answer."""
-    for copy in reversed(folders.fresh_copies(progress.path)):
+    for copy in reversed(paths.fresh_copies(progress.path)):
         with suppress(Unreadable):
             answers = [cell for cell in read_cells(copy) if cell.marks.get("solution")]
             if not all(map(matches_checksum, answers)):
@@ -92,7 +92,7 @@ def restore_command(progress: Progress) -> str | None:
     path = progress.path.resolve()
     if not (progress.unusable or progress.altered) or path.parent.name != progress.lesson:
         return None
-    where = [] if path.parents[1] == folders.here().resolve() else [path.parents[1]]
+    where = [] if path.parents[1] == paths.here().resolve() else [path.parents[1]]
     return command("hostwait", "restore", progress.lesson, *where)
 
 

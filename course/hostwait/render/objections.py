@@ -6,10 +6,11 @@ from typing import Any
 
 from hostwait.render.report.remedies import remedy, with_ordering
 from hostwait.render.text import explain_waits, list_waits
-from hostwait.trace import Trace, Wait
 from hostwait.trace.analysis.ordering import needed_waits
+from hostwait.trace.records import Objection, Reason, Wait
 from hostwait.trace.run import AuditedRun
-from hostwait.trace.verdict import Objection, Reason, is_accepted, judge
+from hostwait.trace.trace import Trace
+from hostwait.trace.verdict import is_accepted, judge
 
 
 def refusal(traces: Sequence[Trace], objections: Sequence[Objection]) -> str:

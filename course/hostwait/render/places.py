@@ -8,7 +8,7 @@ from pathlib import Path
 from hostwait.render.report.entries import WaitEntry
 from hostwait.render.report.remedies import installed_name
 from hostwait.render.summary import short_op
-from hostwait.trace import Frame, Site
+from hostwait.trace.records import Frame, Site
 
 
 def location(site: Site | Frame) -> str:

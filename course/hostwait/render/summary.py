@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import PureWindowsPath
 
-from hostwait.trace import Cause, FindingKind, Site, Trace, Wait
+from hostwait.trace.records import Cause, FindingKind, Site, Wait
+from hostwait.trace.trace import Trace
 
 FINDING_TITLES = {
     FindingKind.GRAPH_RETENTION: "keeps a graph from step to step",

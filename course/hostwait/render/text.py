@@ -17,7 +17,7 @@ from hostwait.render.summary import (
     waiting_lines,
 )
 from hostwait.render.timeline.lanes import Lanes
-from hostwait.trace import GRAPH_REPLAY, Launch, Wait
+from hostwait.trace.records import GRAPH_REPLAY, Launch, Wait
 
 MOST_ROWS = 12
 MOST_EVENTS = 40

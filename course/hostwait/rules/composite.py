@@ -5,7 +5,7 @@ simulator's tensors are a subclass, so it has to add the wait that a plain CUDA 
 """
 
 from hostwait.rules.rule import IN_BUILDS, Rule
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 WEIGHTED_LABEL_SMOOTHING = Rule(
     ("F.cross_entropy(logits, labels, weight=w, label_smoothing=0.1)",),

@@ -4,7 +4,7 @@ Their `ops` are Python spellings for the reference page: `lookup` never searches
 """
 
 from hostwait.rules.rule import UPSTREAM_TEST, Judge, Rule
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _COPY = "aten/src/ATen/native/cuda/Copy.cu, copy_kernel_cuda"
 

@@ -3,7 +3,7 @@
 import math
 
 from hostwait.rules.rule import IN_BUILDS, NOT_IN_BUILDS, Arguments, Rule
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _EX_FORMS = (
     "_linalg_solve_ex",

@@ -7,7 +7,7 @@ from functools import cache
 from hostwait.rules import general
 from hostwait.rules.rule import Judge, Rule
 from hostwait.rules.table import ALL_RULES, OPERATOR_RULES
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 UNEXPLAINED = Rule(
     (),

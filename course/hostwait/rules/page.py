@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hostwait.rules import ALL_RULES, Rule
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _OPENING = """\
 <!-- Generated: python -m hostwait.rules > docs/which-calls-wait.md -->

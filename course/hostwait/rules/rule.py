@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 Version = tuple[int, int]
 Arguments = Mapping[str, Any]  # By schema name, with the defaults filled in.

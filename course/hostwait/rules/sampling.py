@@ -9,7 +9,7 @@ from hostwait.rules.rule import (
     on_device,
     on_host,
 )
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _TENSOR_STD = ("normal.Tensor_Tensor", "normal.float_Tensor")
 _STD_CHECK = "ATen/native/DistributionTemplates.h, CHECK_NORMAL_TENSOR_STD"

@@ -1,7 +1,7 @@
 """Operators whose result has a shape that may depend on the values."""
 
 from hostwait.rules.rule import IN_BUILDS, NOT_IN_BUILDS, UPSTREAM_TEST, Arguments, Rule
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _ISIN = ("isin.Tensor_Tensor", "isin.Scalar_Tensor")
 

@@ -10,7 +10,7 @@ from hostwait.rules.rule import (
     on_device,
     on_host,
 )
-from hostwait.trace import WaitKind
+from hostwait.trace.records import WaitKind
 
 _LONGEST_FUSED_MODE = 2048  # Two values for each of a block's 1,024 threads.
 

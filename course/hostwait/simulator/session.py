@@ -13,7 +13,8 @@ from hostwait.simulator.core.machine import Selection, machine
 from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.findings import detector
 from hostwait.simulator.patching import patches
-from hostwait.trace import Trace, costs
+from hostwait.trace import costs
+from hostwait.trace.trace import Trace
 
 _UNCOUNTED = (
     "The simulator counts only tensors. A GPU also needs memory for the CUDA context, for library "

@@ -16,9 +16,9 @@ from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from hostwait.trace import Site, Trace
+from hostwait.trace.records import Objection, Reason, Site
 from hostwait.trace.sites import is_library
-from hostwait.trace.verdict import Objection, Reason
+from hostwait.trace.trace import Trace
 
 _PYTHON = re.compile(r"(python[\d.]*w?|torchrun|accelerate|deepspeed)(\.exe)?|.*\.py")
 _POPEN = inspect.signature(subprocess.Popen.__init__)

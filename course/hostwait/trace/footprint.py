@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import NamedTuple
 
-from hostwait.trace import Frame, Site
+from hostwait.trace.records import Frame, Site
 
 
 class MemoryPurpose(StrEnum):

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, get_args
 
-from hostwait.trace import Cause, Launch, Site
 from hostwait.trace.races.byte_ranges import Region
+from hostwait.trace.records import Cause, Launch, Site
 
 Stream = tuple[int, int]  # A device, and a stream on it. Stream 0 is the default one.
 

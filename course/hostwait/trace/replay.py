@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from hostwait.trace import Cause, HostWork, Launch, StepMark, Trace
 from hostwait.trace.costs import QUEUE_LENGTH
 from hostwait.trace.log import (
     Allocate,
@@ -29,6 +28,8 @@ from hostwait.trace.log import (
     Sync,
     Touch,
 )
+from hostwait.trace.records import Cause, HostWork, Launch, StepMark
+from hostwait.trace.trace import Trace
 
 Without = Callable[[Cause], bool]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hostwait.trace import Trace
-from hostwait.trace.verdict import Objection
+from hostwait.trace.records import Objection
+from hostwait.trace.trace import Trace
 
 
 class Process(NamedTuple):

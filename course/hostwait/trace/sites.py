@@ -14,7 +14,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from hostwait import syntax
-from hostwait.trace import Frame, Site
+from hostwait.trace.records import Frame, Site
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (

@@ -10,38 +10,13 @@ import re
 import tokenize
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
 
-from hostwait.trace import Cause, Site, Trace
+from hostwait.trace.records import Cause, Objection, Reason, Site
+from hostwait.trace.trace import Trace
 
 ACCEPT = "# hostwait: accept"
 _ACCEPT = re.compile(r"#\s*hostwait:\s*accept\b")
-
-
-class Reason(StrEnum):
-    TOO_MANY = "too-many-waits"
-    NEW_WAIT = "new-wait"
-    UNKNOWN = "unknown-operator"
-    ON_HOST = "stayed-on-host"
-    CRASH = "crash"
-    UNAUDITED = "unaudited"
-    NO_STEPS = "no-steps"
-    FINDING = "finding"
-    PLACEHOLDER = "placeholder"  # One chose a branch or a shape: waits and memory are unknown.
-    WORST_CASE = "worst-case-shape"  # The same, but the memory is an upper bound.
-    HANG = "hang"
-    DEVICE_ASSERT = "device-side-assert"
-
-
-class Objection(NamedTuple):
-    """One reason why a gate does not pass."""
-
-    reason: Reason
-    text: str
-    site: Site = Site()
-    op: str = ""
 
 
 STAYED_ON_HOST = Objection(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from hostwait import rules
-from hostwait.trace import Cause, Frame, Site, WaitKind
+from hostwait.trace.records import Cause, Frame, Site, WaitKind
 
 _FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d+)\): (?P<function>.+)")
 # The profiler cuts the folders of sys.path off a file's name, so a package shows by its name alone.

@@ -6,8 +6,18 @@ from typing import Any
 
 from hostwait.errors import UserError
 from hostwait.render.timeline.chrome_trace import VERSION
-from hostwait.trace import Cause, Finding, FindingKind, Frame, Site, Trace, Unknown, WaitKind
-from hostwait.trace.verdict import Objection, Reason
+from hostwait.trace.records import (
+    Cause,
+    Finding,
+    FindingKind,
+    Frame,
+    Objection,
+    Reason,
+    Site,
+    Unknown,
+    WaitKind,
+)
+from hostwait.trace.trace import Trace
 
 _OLDER = "An earlier hostwait wrote this trace, with no steps, labels or lines inside libraries."
 

@@ -10,7 +10,6 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from heapq import merge
 
-from hostwait.trace import Launch, Trace, Wait
 from hostwait.trace.costs import DISPATCH
 from hostwait.trace.log import (
     EventRecord,
@@ -22,7 +21,9 @@ from hostwait.trace.log import (
     StreamWaitEvent,
     Sync,
 )
+from hostwait.trace.records import Launch, Wait
 from hostwait.trace.replay import Clock
+from hostwait.trace.trace import Trace
 
 _GAP = 20.0  # Microseconds. Work that is ready starts within this time.
 _SKEW = 1.0  # Between the host's clock and the device's.

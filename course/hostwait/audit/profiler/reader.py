@@ -21,10 +21,10 @@ from hostwait.errors import UserError
 from hostwait.render.summary import duration, plural
 from hostwait.render.timeline.chrome_trace import EXTRAS, STEP
 from hostwait.render.timeline.display import Timeline
-from hostwait.trace import HostWork, Launch, StepMark, Wait, Waits
 from hostwait.trace.analysis.steps import PROFILER_STEP
+from hostwait.trace.packed import Waits
+from hostwait.trace.records import HostWork, Launch, Objection, Reason, StepMark, Wait
 from hostwait.trace.run import AuditedRun, Process
-from hostwait.trace.verdict import Objection, Reason
 
 # The profiler has renamed its categories over the years.
 _ROLES = {

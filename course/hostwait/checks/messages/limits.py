@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hostwait.checks.failure import CheckFailed
 from hostwait.checks.testing import failure
 from hostwait.render.report.footprint import size
-from hostwait.trace import Launch
+from hostwait.trace.records import Launch
 
 
 def too_many_launches(

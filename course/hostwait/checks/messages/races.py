@@ -11,7 +11,8 @@ from hostwait.checks.messages.waits import quote
 from hostwait.checks.testing import failure
 from hostwait.recording import record
 from hostwait.simulator.core.tensor import is_pinned
-from hostwait.trace import RACES, Finding, FindingKind, Site, Trace
+from hostwait.trace.records import RACES, Finding, FindingKind, Site
+from hostwait.trace.trace import Trace
 
 # What the answer did, and the same for the class report.
 _FAULTS = {

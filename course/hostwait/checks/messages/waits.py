@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from hostwait.checks.failure import CheckFailed, quote_line
 from hostwait.checks.testing import failure, running
-from hostwait.trace import Site, Trace, Wait, WaitKind
+from hostwait.trace.records import Reason, Site, Wait, WaitKind
 from hostwait.trace.sites import IN_TEST
-from hostwait.trace.verdict import Reason, judge
+from hostwait.trace.trace import Trace
+from hostwait.trace.verdict import judge
 
 _READ = (WaitKind.SCALAR_READ, WaitKind.COPY_TO_HOST)
 _UPLOAD = (WaitKind.BLOCKING_COPY_TO_DEVICE,)

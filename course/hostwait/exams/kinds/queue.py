@@ -5,7 +5,7 @@ from random import Random
 from hostwait import simulator
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 _KERNELS = ("embed", "attention", "mlp", "loss", "backward", "update", "metrics")
 _CHORES = ("load", "decode", "tokenize", "collate", "log", "plot")

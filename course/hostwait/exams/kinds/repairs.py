@@ -6,7 +6,7 @@ from hostwait import checks
 from hostwait.exams import judge
 from hostwait.exams.programs import GeneratedLoop, compose
 from hostwait.exams.question import Repair
-from hostwait.trace import Wait
+from hostwait.trace.records import Wait
 
 FAULTS = 4
 _PLAINLY = 2e-3  # A difference beyond what the paper's checks tolerate.

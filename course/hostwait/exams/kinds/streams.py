@@ -5,7 +5,7 @@ from random import Random
 
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
-from hostwait.trace import RACES, FindingKind
+from hostwait.trace.records import RACES, FindingKind
 
 _STREAMS = ("load", "compute", "report")
 _STAGES = ("scaled", "hidden", "gated", "scores", "output")

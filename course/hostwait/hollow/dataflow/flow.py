@@ -13,7 +13,8 @@ from typing import NamedTuple
 from hostwait.hollow.dataflow import names, patterns, source
 from hostwait.hollow.dataflow.patterns import ANY
 from hostwait.hollow.dataflow.source import COMPREHENSIONS, Node, Position, name_of
-from hostwait.trace import Site, sites
+from hostwait.trace import sites
+from hostwait.trace.records import Site
 from hostwait.trace.verdict import accepts
 
 _LONGEST_PATH = 4

@@ -9,7 +9,7 @@ from hostwait import rules
 from hostwait.hollow.recording.machine import Stall
 from hostwait.rules import Rule, general
 from hostwait.rules.allocator import CACHE_FULL
-from hostwait.trace import Frame
+from hostwait.trace.records import Frame
 
 _COPIES = {"upload": "HtoD", "download": "DtoH", "": ""}
 _TUNING = replace(

@@ -20,7 +20,7 @@ from hostwait.hollow.recording.machine import (
 )
 from hostwait.hollow.recording.memory_attribution import MemoryAttribution
 from hostwait.hollow.recording.value_dependence import ValueDependence
-from hostwait.trace import GRAPH_REPLAY, Cause, Frame, Site, Trace, Unknown, WaitKind, costs, sites
+from hostwait.trace import costs, sites
 from hostwait.trace.log import (
     Allocate,
     Entry,
@@ -33,8 +33,18 @@ from hostwait.trace.log import (
     StreamWaitEvent,
     Sync,
 )
+from hostwait.trace.records import (
+    GRAPH_REPLAY,
+    Cause,
+    Frame,
+    Objection,
+    Reason,
+    Site,
+    Unknown,
+    WaitKind,
+)
 from hostwait.trace.replay import Clock
-from hostwait.trace.verdict import Objection, Reason
+from hostwait.trace.trace import Trace
 
 _TIMER = "cudaEventElapsedTime"
 _MAY_WAIT_INSIDE = ("cusolver", "cusparse")

@@ -14,8 +14,8 @@ from torch.nn.modules import module as modules
 from hostwait.hollow.recording.machine import AllocatedBlock, machine
 from hostwait.hollow.values import shadow_memory
 from hostwait.hollow.values.kernels import hide_from_compiler
-from hostwait.trace import Frame, Site
 from hostwait.trace.footprint import Footprint, Holder, MemoryPurpose
+from hostwait.trace.records import Frame, Site
 
 _SURVEY_AFTER_GROWTH = 1.25
 _modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from hostwait.trace import Frame, Site
+from hostwait.trace.records import Frame, Site
 from hostwait.trace.sites import is_library
 from hostwait.trace.verdict import ACCEPT
 

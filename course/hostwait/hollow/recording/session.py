@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from hostwait.hollow.driver.startup import is_started, start
 from hostwait.hollow.recording import notes
 from hostwait.hollow.recording.machine import machine
-from hostwait.trace import Trace
-from hostwait.trace.verdict import Objection, Reason
+from hostwait.trace.records import Objection, Reason
+from hostwait.trace.trace import Trace
 
 if TYPE_CHECKING:
     from hostwait.hollow.recording.log_writer import RuntimeLogWriter

@@ -11,7 +11,8 @@ import torch
 from hostwait.hollow.driver import build
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.values.kernels import hide_from_compiler
-from hostwait.trace import Frame, Site, sites
+from hostwait.trace import sites
+from hostwait.trace.records import Frame, Site
 
 Place = tuple[Site, tuple[Frame, ...]]
 

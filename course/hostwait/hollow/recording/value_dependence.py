@@ -7,8 +7,9 @@ import torch
 from hostwait.hollow import dataflow
 from hostwait.hollow.recording import notes, user_lines
 from hostwait.hollow.recording.machine import OperatorCall
-from hostwait.trace import Frame, Site, sites
-from hostwait.trace.verdict import Objection, Reason, accepts
+from hostwait.trace import sites
+from hostwait.trace.records import Frame, Objection, Reason, Site
+from hostwait.trace.verdict import accepts
 
 _MOST_REPORTED = 3  # Of each reason.
 # These hand a value to Python. Any other operator reads for its own use.

@@ -8,10 +8,9 @@ from hostwait.render.places import location, place_of
 from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.report.footprint import MemoryReport, size
 from hostwait.render.summary import FINDING_TITLES, basis, duration, plural
-from hostwait.trace import RACES, Finding
 from hostwait.trace.analysis.steps import Phase
+from hostwait.trace.records import RACES, Finding, Reason
 from hostwait.trace.run import AuditedRun
-from hostwait.trace.verdict import Reason
 
 NOTHING_LEFT = "No wait that repeats is left to fix."
 _WORTH_FIXING = 0.01  # Of the whole run.

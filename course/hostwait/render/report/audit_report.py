@@ -12,8 +12,9 @@ from hostwait.render.report.entries import ProcessReport, WaitEntry
 from hostwait.render.report.footprint import memory_report
 from hostwait.render.summary import basis, duration, plural
 from hostwait.trace.analysis.steps import Phase
+from hostwait.trace.records import Objection
 from hostwait.trace.run import AuditedRun
-from hostwait.trace.verdict import Objection, stayed_on_host
+from hostwait.trace.verdict import stayed_on_host
 
 JSON_FORMAT = "hostwait-audit"
 JSON_VERSION = 1

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from hostwait.render.report.remedies import in_library, remedy, with_ordering
 from hostwait.render.summary import length_ns, statement
 from hostwait.render.timeline.lanes import Lanes
-from hostwait.trace import Cause, Frame
 from hostwait.trace.analysis.ordering import Needed, needed_waits
 from hostwait.trace.analysis.savings import estimate
 from hostwait.trace.analysis.steps import Phase, Steps, named_phase
+from hostwait.trace.records import Cause, Frame
 from hostwait.trace.run import Process
 from hostwait.trace.verdict import is_accepted
 

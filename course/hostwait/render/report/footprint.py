@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from hostwait.trace import Site, Trace
 from hostwait.trace.analysis.memory import usage
 from hostwait.trace.footprint import Footprint, Holder
+from hostwait.trace.records import Site
 from hostwait.trace.run import AuditedRun
+from hostwait.trace.trace import Trace
 
 MOST_HOLDERS = 25
 LEFT_OUT = (

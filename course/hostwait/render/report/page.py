@@ -22,7 +22,7 @@ from hostwait.render.report import footprint
 from hostwait.render.report.audit_report import AuditReport, frequency
 from hostwait.render.report.entries import ProcessReport
 from hostwait.render.timeline.memory import MemoryPicture
-from hostwait.trace import Finding, Launch
+from hostwait.trace.records import Finding, Launch
 
 MOST_SPANS = 160_000  # About 1.3 MB at worst. Beyond that, neighbours are drawn as one.
 _AROUND = 200  # The spans on each side of a row's longest wait that keep their detail.

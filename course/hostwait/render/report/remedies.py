@@ -6,9 +6,9 @@ import re
 
 from hostwait.render.summary import place
 from hostwait.rules import general
-from hostwait.trace import Cause, FindingKind, Frame, WaitKind
 from hostwait.trace.analysis.ordering import Needed
 from hostwait.trace.analysis.steps import Phase, moves_a_model, named_phase
+from hostwait.trace.records import Cause, FindingKind, Frame, WaitKind
 from hostwait.trace.sites import is_library
 
 # These tell the reader to rewrite the line. torch's other remedies are about the call to torch.

@@ -9,9 +9,9 @@ from itertools import chain
 from typing import IO, Any
 
 from hostwait.render.summary import place, short_op
-from hostwait.trace import Cause, Trace
+from hostwait.trace.records import Cause, Reason
 from hostwait.trace.run import AuditedRun
-from hostwait.trace.verdict import Reason
+from hostwait.trace.trace import Trace
 
 # The event that carries what the profiler's format has no field for, and the version of that.
 EXTRAS = "hostwait"

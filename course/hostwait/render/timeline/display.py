@@ -11,7 +11,7 @@ from hostwait.render.timeline import chrome_trace
 from hostwait.render.timeline.lanes import Lanes
 from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.render.timeline.picture import draw
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 
 class _Displayable:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from hostwait.render.summary import length_ns
-from hostwait.trace import GRAPH_REPLAY, Trace
+from hostwait.trace.records import GRAPH_REPLAY
+from hostwait.trace.trace import Trace
 
 Stream = tuple[int, int]  # A device, and a stream on it.
 

@@ -12,8 +12,8 @@ from hostwait.render.summary import basis, duration, place, plural
 from hostwait.render.text import table
 from hostwait.render.timeline import svg
 from hostwait.render.timeline.picture import LEFT, MARGIN, NARROW, WIDTH
-from hostwait.trace import Trace
 from hostwait.trace.analysis.memory import Usage, usage
+from hostwait.trace.trace import Trace
 
 HEIGHT = 130
 ROW = 19

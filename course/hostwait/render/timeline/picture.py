@@ -19,7 +19,7 @@ from hostwait.render.text import describe_all
 from hostwait.render.timeline import callouts, spans, svg
 from hostwait.render.timeline.lanes import Lanes, Stream
 from hostwait.render.timeline.spans import HEIGHT, Scale
-from hostwait.trace import RACES, Launch
+from hostwait.trace.records import RACES, Launch
 
 WIDTH = 760
 MARGIN, LEFT, RIGHT = 16, 80, WIDTH - 24

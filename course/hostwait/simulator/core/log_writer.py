@@ -14,11 +14,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from hostwait import forks
-from hostwait.trace import UNKNOWN_RACE, Finding, FindingKind, Launch, Site, Trace, sites
+from hostwait.trace import sites
 from hostwait.trace.log import Entry, Log, Stream, Sync, Window
 from hostwait.trace.races import messages
 from hostwait.trace.races.finder import MOST_VIEWS, MemoryUse, Race, Races
+from hostwait.trace.records import UNKNOWN_RACE, Finding, FindingKind, Launch, Site
 from hostwait.trace.replay import Clock
+from hostwait.trace.trace import Trace
 
 _BATCH = 256
 _MOST_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.

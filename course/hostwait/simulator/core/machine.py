@@ -20,16 +20,7 @@ from hostwait.rules.rule import Rule
 from hostwait.simulator.core.log_writer import LogWriter, lacking
 from hostwait.simulator.core.memory import Block, Memory
 from hostwait.simulator.memory_stats import BLOCK, SMALL
-from hostwait.trace import (
-    Cause,
-    Finding,
-    FindingKind,
-    Site,
-    Trace,
-    Unknown,
-    costs,
-    sites,
-)
+from hostwait.trace import costs, sites
 from hostwait.trace.log import (
     Allocate,
     Entry,
@@ -43,6 +34,8 @@ from hostwait.trace.log import (
     Sync,
 )
 from hostwait.trace.races.byte_ranges import Region
+from hostwait.trace.records import Cause, Finding, FindingKind, Site, Unknown
+from hostwait.trace.trace import Trace
 
 DEVICE_COUNT = 2
 STREAM_POOL = 32  # torch hands out this many streams on a device, and then the same ones again.

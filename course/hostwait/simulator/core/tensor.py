@@ -18,8 +18,9 @@ from hostwait.simulator.core.device_names import BACKING_DEVICES, SHOWN, not_sim
 from hostwait.simulator.core.machine import Allocation, Regions, machine, numbers
 from hostwait.simulator.core.storage import DeviceStorage, adopt
 from hostwait.simulator.torch_private import DisableTorchFunction, TensorBase
-from hostwait.trace import Site, costs
+from hostwait.trace import costs
 from hostwait.trace.races.byte_ranges import View
+from hostwait.trace.records import Site
 
 _make_shell = torch_private.make_wrapper_subclass
 _get_data = TensorBase.data.__get__  # type: ignore[attr-defined]

@@ -23,9 +23,10 @@ from hostwait.simulator.core.tensor import DeviceTensor, is_pinned, unobserved, 
 from hostwait.simulator.ops.dry_run import dry_run
 from hostwait.simulator.ops.operators import Operator
 from hostwait.simulator.torch_private import tree_flatten, tree_map_only
-from hostwait.trace import Site, sites
+from hostwait.trace import sites
 from hostwait.trace.log import Entry, EventRecord, Kernel, Stream, StreamWaitEvent
 from hostwait.trace.races.finder import Races
+from hostwait.trace.records import Site
 
 _COPIES = ("_to_copy", "copy_")
 _COPIES_INSIDE_A_WAIT = ("item", "print", "equal")  # These fail at the wait, not at the copy.

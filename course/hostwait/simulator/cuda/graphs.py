@@ -16,10 +16,11 @@ from hostwait.simulator.core.memory import Pool
 from hostwait.simulator.cuda import streams
 from hostwait.simulator.cuda.capture import GraphCapture
 from hostwait.simulator.memory_stats import SMALL
-from hostwait.trace import GRAPH_REPLAY, FindingKind, Site, sites
+from hostwait.trace import sites
 from hostwait.trace.log import Allocate
 from hostwait.trace.races import messages
 from hostwait.trace.races.finder import find_races
+from hostwait.trace.records import GRAPH_REPLAY, FindingKind, Site
 from hostwait.trace.replay import Clock
 
 _MODES = ("global", "thread_local", "relaxed")

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from hostwait.simulator.core.device_names import not_simulated
 from hostwait.simulator.core.tensor import DeviceTensor, unobserved, values_of
-from hostwait.trace import Site, costs
+from hostwait.trace import costs
+from hostwait.trace.records import Site
 
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "SUM": torch.add,

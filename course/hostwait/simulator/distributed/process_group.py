@@ -14,8 +14,9 @@ from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import regions
 from hostwait.simulator.cuda.streams import Event, Stream, current_stream
 from hostwait.simulator.distributed.collectives import Request
-from hostwait.trace import COLLECTIVE_PREFIX, costs, sites
+from hostwait.trace import costs, sites
 from hostwait.trace.log import Kernel, Sync
+from hostwait.trace.records import COLLECTIVE_PREFIX
 
 Tensors = Sequence[Tensor]
 

@@ -20,7 +20,7 @@ from hostwait.simulator.distributed import collectives
 from hostwait.simulator.distributed.collectives import Request
 from hostwait.simulator.distributed.process_group import SimulatedGroup, refuse
 from hostwait.simulator.findings import FindingDetector, detector
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 _WORTH_A_NOTE = 100.0  # Microseconds.
 _TIME_TO_STOP = 5.0  # Real seconds, for a rank that is interrupted.

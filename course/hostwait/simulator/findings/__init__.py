@@ -8,7 +8,7 @@ from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.data import DataUse
 from hostwait.simulator.findings.retention import Retention, is_spent
 from hostwait.simulator.torch_private import DisableTorchFunction
-from hostwait.trace import Trace
+from hostwait.trace.trace import Trace
 
 
 class FindingDetector:

@@ -18,7 +18,9 @@ from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.findings import graph, retention
 from hostwait.simulator.findings.graph import Node
-from hostwait.trace import FindingKind, Site, Trace, sites
+from hostwait.trace import sites
+from hostwait.trace.records import FindingKind, Site
+from hostwait.trace.trace import Trace
 
 _MEETING = "hostwait.meeting"
 _MOST_NODES = 200  # How far behind a read to look for parameters.

@@ -10,7 +10,8 @@ import torch
 
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
-from hostwait.trace import Site, sites
+from hostwait.trace import sites
+from hostwait.trace.records import Site
 
 
 class Results:

@@ -15,7 +15,9 @@ from hostwait.simulator.core.machine import machine
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
 from hostwait.simulator.findings.keepers import Results, appending_line
-from hostwait.trace import FindingKind, Site, Trace, sites
+from hostwait.trace import sites
+from hostwait.trace.records import FindingKind, Site
+from hostwait.trace.trace import Trace
 
 _STEP, _SUM, _JOINED = "hostwait.step", "hostwait.sum", "hostwait.joined"
 # Correct code may hold the latest loss, the one before it and the best so far.

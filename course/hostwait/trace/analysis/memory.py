@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hostwait.trace import Site
 from hostwait.trace.log import Allocate, Free, Log, OutOfMemory
+from hostwait.trace.records import Site
 from hostwait.trace.replay import Clock
 
 

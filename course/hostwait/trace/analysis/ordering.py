@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hostwait.trace import WaitKind
 from hostwait.trace.log import Entry, EventRecord, Kernel, Log, Stream, StreamWaitEvent, Sync, Touch
 from hostwait.trace.races.finder import Race, Races
+from hostwait.trace.records import WaitKind
 
 
 class Needed(NamedTuple):

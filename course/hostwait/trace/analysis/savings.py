@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hostwait.trace import WaitKind
 from hostwait.trace.costs import QUEUE_LENGTH
 from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, Stream, StreamWaitEvent, Sync
+from hostwait.trace.records import WaitKind
 
 _NEVER = float("-inf")
 # Without such a wait the value stays on the device, so its copy goes too. An upload still runs.

@@ -16,7 +16,8 @@ from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
 
-from hostwait.trace import Cause, StepMark, Trace, WaitKind
+from hostwait.trace.records import Cause, StepMark, WaitKind
+from hostwait.trace.trace import Trace
 
 PROFILER_STEP = "ProfilerStep"  # The label of a mark that ends a step of the profiler's.
 _NEARLY_ALL = 0.9

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from hostwait.trace import FindingKind, Site
 from hostwait.trace.log import (
     Allocate,
     Entry,
@@ -24,6 +23,7 @@ from hostwait.trace.log import (
     Touch,
 )
 from hostwait.trace.races.byte_ranges import Region, View, overlap
+from hostwait.trace.records import FindingKind, Site
 
 MOST_VIEWS = 4096  # Of one block on one stream. The uses of older views are forgotten.
 SMALL_BYTES = 2**20  # The caching allocator keeps blocks up to this size in a pool of their own.

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
 
-from hostwait.trace import Finding, FindingKind, Launch, Site
 from hostwait.trace.log import Stream
 from hostwait.trace.races.finder import MemoryUse, Race
+from hostwait.trace.records import Finding, FindingKind, Launch, Site
 from hostwait.trace.sites import IN_TEST
 
 
