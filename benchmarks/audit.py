@@ -14,10 +14,10 @@ import torch
 
 from hostwait.audit.backends import Settings, recording
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace.trace import Trace
 from hostwait.trace.log import Log, OptimizerStep
 from hostwait.trace.replay import replay
 from hostwait.trace.run import AuditedRun, Process
+from hostwait.trace.trace import Trace
 
 PROGRAMS = {  # Launches between two waits, and lines that wait.
     "a wait every 50 launches, on 3 lines": (50, 3),

@@ -1,7 +1,7 @@
 """Judges the simulator on torch's CUDA build, with no GPU. `--help` lists the suites.
 
 This script only finds or makes the environment, and needs nothing but Python. The judge is
-tests/conformance/judge.py.
+tests/conformance/judging/judge.py.
 """
 
 import os

@@ -32,7 +32,7 @@ def main() -> int:
     if lack := hollow.missing():
         sys.exit(lack)
     hollow.start(devices=2)  # As many as the simulator has, and before anything imports torch.
-    from conformance.judge import judge
+    from conformance.judging.judge import judge
 
     results = [judge(suite, options.k, options.resume, options.v) for suite in suites]
     if all(result is None for result in results):

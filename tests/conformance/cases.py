@@ -1,6 +1,6 @@
 """All the conformance cases."""
 
-from conformance import cases_indexing, cases_math, cases_placement, cases_reads, cases_training
+from conformance.statements import indexing, math, placement, reads, training
 
-_TABLES = (cases_reads, cases_indexing, cases_math, cases_training, cases_placement)
+_TABLES = (reads, indexing, math, training, placement)
 CASES = [case for table in _TABLES for case in table.CASES]

@@ -8,8 +8,8 @@ from functools import cache
 import pytest
 import torch
 
-from conformance import cuda_judge
 from conformance.cases import CASES
+from conformance.judging import cuda_judge
 from hostwait import rules, simulator
 from hostwait.trace.trace import Trace
 

@@ -3,7 +3,7 @@
 import pytest
 
 from conformance.claim import Claim, claim_files, claims_in
-from conformance.sides import SIMULATOR, Outcome
+from conformance.judging.sides import SIMULATOR, Outcome
 from conformance.verdicts import Verdicts
 
 CLAIMS = {f"claims/{file}": claims_in(file) for file in claim_files()}

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import hostwait
-from conformance.cuda_judge import PAGEABLE_DOWNLOAD, SPAN, blocking_calls, profile
+from conformance.judging.cuda_judge import PAGEABLE_DOWNLOAD, SPAN, blocking_calls, profile
 from conformance.table import Case
 
 STREAM, EVENT, DEVICE = (f"cuda{what}Synchronize" for what in ("Stream", "Event", "Device"))

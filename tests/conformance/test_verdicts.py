@@ -6,12 +6,12 @@ from collections import Counter
 import pytest
 import torch
 
-from conformance import catalogue
 from conformance.cases import CASES
-from conformance.catalogue import Calls
 from conformance.exceptions import CHANGED, NOT_JUDGED
-from conformance.judge import compare
-from conformance.sides import SIMULATOR
+from conformance.judging import catalogue
+from conformance.judging.catalogue import Calls
+from conformance.judging.judge import compare
+from conformance.judging.sides import SIMULATOR
 from conformance.verdicts import Verdicts
 from hostwait.rules import ALL_RULES, refusals, version_of
 from hostwait.rules.rule import Judge

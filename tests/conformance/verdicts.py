@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conformance.claim import Claim
-from conformance.sides import Outcome
+from conformance.judging.sides import Outcome
 
 FOLDER = Path(__file__).with_name("verdicts")
 FORMAT = 1

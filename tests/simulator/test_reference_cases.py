@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 
 import hostwait
-from conformance import reference
-from conformance.reference import cases
-from conformance.sides import SIMULATOR
+from conformance.judging import reference
+from conformance.judging.reference import cases
+from conformance.judging.sides import SIMULATOR
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="labelled for torch 2.13")

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import torch
 
-from conformance import catalogue, reference, refusals
 from conformance.cases import CASES
-from conformance.catalogue import Calls
 from conformance.claim import Claim, claims_in
 from conformance.exceptions import excuse
-from conformance.isolation import Failure, isolated
-from conformance.sides import CUDA_BUILD, SIMULATOR, Outcome
+from conformance.judging import catalogue, reference, refusals
+from conformance.judging.catalogue import Calls
+from conformance.judging.isolation import Failure, isolated
+from conformance.judging.sides import CUDA_BUILD, SIMULATOR, Outcome
 from conformance.verdicts import Verdicts
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+SHARED = Path(__file__).resolve().parents[4] / "shared"
 BATCH = 50  # Subjects that share a process. A claim has its own, and so a clean allocator.
 Subject = Claim | Calls
 Simulated = dict[str, Outcome] | Failure | None
