@@ -1,4 +1,4 @@
-"""One table of statements, judged on the simulator always and on CUDA where there is a GPU.
+"""One table of statements, judged on the simulator, and with `-m gpu` on a real GPU.
 
 It needs only torch and pytest: `PYTHONPATH=course pytest tests/conformance`.
 """
@@ -17,8 +17,6 @@ REFUSED = [case for case in CASES if case.error is not None]
 SETTLED = [case for case in CASES if case.error is None and not case.unknown]
 SIMULATED = [case for case in CASES if case.error is None and case.supported]
 UNSUPPORTED = [case for case in CASES if not case.supported]
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @cache
@@ -72,7 +70,7 @@ def test_every_rule_has_a_case():
     assert [rule.ops for rule in in_force if not has_case(rule)] == []
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("case", SETTLED, ids=str)
 def test_waits_on_cuda(case, tmp_path):
     events = cuda_judge.profile(case, tmp_path / "trace.json")
@@ -80,7 +78,7 @@ def test_waits_on_cuda(case, tmp_path):
     assert bool(calls) == bool(case.waits), calls
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("case", REFUSED, ids=str)
 def test_cuda_refuses(case):
     statement = case.prepare()
