@@ -28,7 +28,7 @@ __all__ = [
 
 _HOMES = {
     "clock_ms": "simulator",
-    "compare": "render.display",
+    "compare": "render.timeline.display",
     "count_scalar_reads": "checks.counter",
     "device_work": "simulator",
     "host_work": "simulator",
