@@ -28,7 +28,6 @@ dependencies:
   - nbformat>=5.7
   - numpy>=1.26
   - openpyxl>=3.1
-  - platformdirs>=3
   - psutil>=5.9
   - pygments>=2.13
   - python-dateutil>=2.8

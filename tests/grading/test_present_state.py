@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from grading.courses import TINY, check
+from hostwait import installation
 from hostwait.classroom.grading import record
 
 pytestmark = pytest.mark.usefixtures("one_runner")
@@ -189,10 +190,8 @@ def test_a_newer_checker_runs_the_work_again_and_voids_nothing(room, newer, monk
     if newer == "torch":
         monkeypatch.setattr(record.metadata, "version", lambda name: "99")
     else:
-        (tmp_path / "mended" / "classroom").mkdir(parents=True)
-        monkeypatch.setattr(
-            record, "__file__", str(tmp_path / "mended/classroom/grading/record.py")
-        )
+        monkeypatch.setattr(installation, "PACKAGE", tmp_path)
+        monkeypatch.setattr(record, "code_digest", installation.code_digest.__wrapped__)
     record.checker_digest.cache_clear()
     try:
         assert room.uploaded() == {"ann": 6}

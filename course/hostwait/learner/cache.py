@@ -1,4 +1,4 @@
-"""Remembers each notebook's last result, outside the course's folder, until anything changes."""
+"""Caches the result of checking each notebook, so `hostwait check` reruns only what changed."""
 
 import hashlib
 import json
@@ -9,10 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
-import hostwait
 from hostwait import lessons
+from hostwait.installation import cache_folder, code_digest
 from hostwait.notebooks import files
 
 
@@ -43,18 +41,15 @@ def write(path: Path, its_key: str, progress: dict[str, Any]) -> None:
 
 
 def _file(path: Path) -> Path:
-    home = os.environ.get("HOSTWAIT_CACHE") or platformdirs.user_cache_dir("hostwait", False)
     name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-    return Path(home, "progress", f"{name}.json")
+    return cache_folder() / "progress" / f"{name}.json"
 
 
 @cache
 def _installation() -> list[object]:
-    package = Path(hostwait.__file__).parent
-    code = [*sorted(package.rglob("*.py")), lessons.PAGES / "contents.toml"]
     libraries = [
         sorted(name for name in os.listdir(folder) if name.endswith("-info"))  # With versions.
         for folder in sys.path
         if folder.endswith("-packages") and os.path.isdir(folder)
     ]
-    return [sys.version, libraries, [files.sha256(path) for path in code]]
+    return [sys.version, libraries, code_digest(), files.sha256(lessons.PAGES / "contents.toml")]

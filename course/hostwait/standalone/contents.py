@@ -9,8 +9,7 @@ from pathlib import Path
 import hostwait
 from hostwait import syntax
 from hostwait.errors import UserError
-
-PACKAGE = Path(hostwait.__file__).parent
+from hostwait.installation import PACKAGE
 
 # Packages that a lesson does not need, or that contain solutions or grading code.
 LEFT_OUT = frozenset(

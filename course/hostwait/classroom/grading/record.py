@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from hostwait.errors import UserError
+from hostwait.installation import code_digest
 from hostwait.notebooks import files
 from hostwait.runner.outcome import Outcome, Status, Verdict
 from hostwait.writing import atomic_write
@@ -101,9 +102,4 @@ def work_digest(folder: Path) -> str:
 def checker_digest() -> str:
     """Hash hostwait's own files and the versions of Python, torch, NumPy and IPython."""
     versions = [platform.python_version(), *map(metadata.version, ("torch", "numpy", "ipython"))]
-    total = hashlib.sha256(json.dumps(versions).encode())
-    package = Path(__file__).parents[2]
-    for path in sorted(package.rglob("*")):
-        if path.is_file() and not {"_data", "__pycache__"} & set(path.relative_to(package).parts):
-            total.update(files.sha256(path))
-    return total.hexdigest()
+    return hashlib.sha256(json.dumps(versions).encode() + code_digest()).hexdigest()
