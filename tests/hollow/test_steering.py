@@ -65,6 +65,8 @@ DECIDES = [
     "stop = trainer.EarlyStopping()  # branch\ntrainer.evaluate(read)",
     "def on_log(logs):\n    if logs['loss'] < 1:  # branch\n        work()\ntrainer.evaluate(read)",
     "if read() > 1:  # branch\n    trainer.should_stop = True",
+    "def fill(d):\n    d['a'] = read()\nlog = {}\nfill(log)\nif log['a']:  # branch\n    work()",
+    "host = type('Tensor', (), {'copy_': read})()\nhost.copy_(1)\nif host:  # branch\n    work()",
     METER + "if meter.mean < 1:  # branch\n    work()",
     """
     class Stopper:

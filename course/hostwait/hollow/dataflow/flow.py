@@ -133,7 +133,9 @@ def _arrive(position: Position, node: Node, value: _Value, is_innermost: bool) -
         yield from _store(node, value)
     elif is_innermost and patterns.takes_a_size(node):  # torch reads a tensor given as a size.
         yield _use("shape", node)
-    elif name_of(getattr(node, "func", node)) not in names.FINITE_TESTS | {"print"}:
+    elif name_of(function := getattr(node, "func", node)) not in names.FINITE_TESTS | {"print"}:
+        if isinstance(function, ast.Attribute) and function.attr == "copy_":
+            yield from _put_in(function.value, value)
         yield value.at(node)
 
 
@@ -240,9 +242,9 @@ def _pass(call: Node, value: _Value) -> _Steps:
         call.func, ast.Attribute
     ):  # Perhaps not the user's, despite its name.
         if name in names.ADD_AN_ELEMENT or (name == "update" and keyword):
-            yield from _store(call.func.value, value.inside(node, keyword or ANY))
+            yield from _put_in(call.func.value, value.inside(node, keyword or ANY))
         elif name in names.ADD_ALL_ELEMENTS:
-            yield from _store(call.func.value, value if value.path else value.inside(node, ANY))
+            yield from _put_in(call.func.value, value if value.path else value.inside(node, ANY))
     if keyword and (name == "dict" or name[:1].isupper()):
         yield value.inside(call, keyword)
     elif name in ("enumerate", "zip"):
@@ -296,11 +298,28 @@ def _store(target: Node, value: _Value) -> _Steps:
             for element in value.element(part, place if is_fixed else ANY):
                 yield from _store(part.value if isinstance(part, ast.Starred) else part, element)
     elif isinstance(target, ast.Subscript):
-        yield from _store(target.value, value.inside(target, patterns.key_of(target.slice)))
+        yield from _put_in(target.value, value.inside(target, patterns.key_of(target.slice)))
     elif isinstance(target, ast.Attribute) and not target.file.is_library:  # type: ignore[attr-defined]
         for file in source.users_files(target.attr):
             reads = file.attributes[target.attr]
             yield from (value.at(n) for n in reads if getattr(n.parent, "func", None) is not n)
+
+
+def _put_in(container: Node, value: _Value) -> _Steps:
+    """A change to a container that is a parameter also shows in the caller's variable."""
+    yield from _store(container, value)
+    function, name = patterns.function_of(container), getattr(container, "id", None)
+    if not isinstance(function, ast.FunctionDef) or container.file.is_library:
+        return
+    parameters = [p.arg for p in function.args.args if p.arg not in ("self", "cls")]
+    if name in parameters:
+        place = parameters.index(name)
+        for file in source.users_files(function.name):
+            for call in file.calls[function.name]:
+                named = (keyword.value for keyword in call.keywords if keyword.arg == name)
+                for argument in (*call.args[place : place + 1], *named):
+                    if isinstance(argument, ast.Name | ast.Attribute):
+                        yield from _store(argument, value)
 
 
 def _decide(choice: Node, value: _Value) -> _Steps:
