@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -155,3 +156,12 @@ def test_forked_children_die_quietly_and_do_not_report(audit_script):
     """)
     assert run.out.startswith("-15\n")
     assert run.out.count("stayed on the host") == 1
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="Windows has no SIGHUP")
+def test_a_closed_terminal_leaves_the_report_so_far(audit_script):
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_DFL:
+        pytest.skip("the tests run under nohup")
+    source = "import signal, torch; torch.ones(1, device='cuda').item()\n"
+    run = audit_script(source + "signal.raise_signal(signal.SIGHUP)")
+    assert (run.status, run.report["total_waits"]) == (143, 1)
