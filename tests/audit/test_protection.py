@@ -244,11 +244,15 @@ def test_a_model_is_downloaded_once(machine, namespaces):
         print("cached" if link.exists() and link.read_text() == "weights" else "downloading")
         if not link.exists():
             blob.parent.mkdir(parents=True), link.parent.mkdir()
+            (blob.parents[2] / "CACHEDIR.TAG").touch()
             blob.write_text("weights"), link.symlink_to("../blobs/1f")
     """)
     first, second = (machine.audit(namespaces=namespaces).out.split()[0] for _ in range(2))
     assert (first, second) == ("downloading", "cached")
     assert (machine.files / "home").exists() != namespaces
+    if namespaces:
+        machine.variables["HF_HOME"] = machine.files / "another"
+        assert machine.audit().report["files"]["written"] == []
 
 
 def test_a_program_is_stopped_before_it_fills_the_disk(machine):

@@ -59,6 +59,12 @@ class KeptFolder:
         for copy, status in _walk(self.files):
             yield Path("/", copy.relative_to(self.files)), status
 
+    def is_cache(self, real: Path) -> bool:
+        """Whether it is of no interest as a result of the program."""
+        # An earlier run may have had its downloads in another place.
+        was_downloaded = os.path.lexists(overlay.inside(self.downloads, real))
+        return "__pycache__" in real.parts or is_download(str(real)) or was_downloaded
+
     def size(self) -> int:
         return sum(disk_space(status) for _, status in _walk(self.path))
 
@@ -97,7 +103,7 @@ class KeptFolder:
         _make_accessible(self.path)
         self.store_downloads()
         for real, status in self.changes():
-            if is_removal(status) or is_cache(real):
+            if is_removal(status) or self.is_cache(real):
                 overlay.inside(self.files, real).unlink(missing_ok=True)
         self.disk_full_mark.unlink(missing_ok=True)
         shutil.rmtree(self.work, ignore_errors=True)
@@ -112,11 +118,6 @@ class KeptFolder:
 
 def is_removal(status: os.stat_result) -> bool:
     return stat.S_ISCHR(status.st_mode)
-
-
-def is_cache(real: Path) -> bool:
-    """Whether it is of no interest as a result of the program."""
-    return "__pycache__" in real.parts or is_download(str(real))
 
 
 def disk_space(status: os.stat_result) -> int:

@@ -79,7 +79,7 @@ class _OverlayProtection(Protection):
             notes.append(f"Your files are unchanged. What the program wrote is in {where}.")
             return
         downloaded = folder.store_downloads()
-        changes = {path: status for path, status in folder.changes() if not kept.is_cache(path)}
+        changes = {path: status for path, status in folder.changes() if not folder.is_cache(path)}
         removed = [path for path, status in changes.items() if kept.is_removal(status)]
         written = [path for path, status in changes.items() if not kept.is_removal(status)]
         total = sum(kept.disk_space(changes[path]) for path in written)
