@@ -36,7 +36,9 @@ def waits_of(name, source, scope):
         except Exception as error:
             raised = [f"raises {type(error).__name__}"]
     waits = [wait for each in of_ranks or of_calls or [trace] for wait in each.waits]
-    counts = Counter(f"{wait.file}:{wait.line} {wait.kind}" for wait in waits)
+    # A wait in a lesson's test has no line of its own, and under `on_nccl` it gets one of ours.
+    places = ("the test:None" if w.file == __file__ else f"{w.file}:{w.line}" for w in waits)
+    counts = Counter(f"{place} {wait.kind}" for place, wait in zip(places, waits, strict=True))
     return sorted(f"{place} x{count}" for place, count in counts.items()) + raised
 
 
@@ -73,7 +75,8 @@ def lessons():
     hostwait.run_ranks = keeping(run_ranks, of_ranks, lambda ranks: ranks.traces[0])
     # Placeholders and times would fail the tests, and the calls after a failure are wanted too.
     checks.equal = checks.require = lambda *args, **kwargs: None
-    for name in ("returns", "waits", "takes", "launches", "leaves_inputs_unchanged"):
+    assertions = "returns", "waits", "takes", "launches"
+    for name in (*assertions, "leaves_inputs_unchanged", "updates_in_place"):
         setattr(checks.Call, name, checks.equal)
     inputs.host_copy = lambda tensor: tensor  # On the CUDA build the checker's own copies wait.
     checks.call = keeping(checks.call, of_calls, lambda call: call.trace)
