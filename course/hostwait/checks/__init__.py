@@ -1,4 +1,4 @@
-"""What a lesson's test cells call. docs/instructors.md shows how to write an exercise with them."""
+"""The checks that test cells call. Start with docs/instructors.md, then read testing.py."""
 
 from hostwait.checks.calls import Call, call
 from hostwait.checks.failure import CheckFailed, NotAttempted

@@ -1,4 +1,4 @@
-"""One recorded call of a learner's function, and what a test can require of it."""
+"""Records one call of a learner's function, and provides the checks on that call."""
 
 import inspect
 from collections.abc import Callable
@@ -17,12 +17,16 @@ from hostwait.render.timeline.memory import Budget, MemoryPicture
 
 
 def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Call":
-    """Call `function` on an idle device, and record what it does."""
+    """Call `function` with these arguments on an idle GPU, and return the recorded `Call`.
+
+    Example:
+        call = checks.call(peak, torch.tensor([1.0, -3.0], device="cuda"))
+    """
     return Call(function, args, kwargs)
 
 
 class Call:
-    """Holds the call's `result` and `trace`. Each method raises `CheckFailed` or returns None."""
+    """A call's `result` and `trace`. A failed check raises `CheckFailed`, which shows `hint`."""
 
     def __init__(self, function: Callable[..., Any], args: tuple, kwargs: dict[str, Any]) -> None:
         name = getattr(function, "__qualname__", "<")
@@ -34,9 +38,9 @@ class Call:
         with record() as self.trace:
             gpus = range(torch.cuda.device_count())
             self._in_use = {gpu: torch.cuda.memory_allocated(gpu) for gpu in gpus}
-            before = _settings()
+            before = _torch_settings()
             self.result = function(*args, **kwargs)
-            changed = [name for name, value in _settings().items() if value != before[name]]
+            changed = [name for name, value in _torch_settings().items() if value != before[name]]
         if changed:
             raise failure(
                 f"{self._name} left torch's {changed[0]} changed for the rest of the program.",
@@ -44,7 +48,7 @@ class Call:
                 mistake=f"left torch's {changed[0]} changed",
                 hint="A with block puts a setting back, even after an error.",
             )
-        if race := races.found_in(self._name, self.trace, (self.result, self._inputs.arguments)):
+        if race := races.check_call(self._name, self.trace, (self.result, self._inputs.arguments)):
             self.show()
             raise race
         if test.variation.training is not None and (module := self._inputs.changed_mode()):
@@ -65,31 +69,44 @@ class Call:
             test.results.append(Inputs({"result": self.result}))
 
     def returns(self, expected: object, *, atol: float | None = None, hint: str = "") -> None:
-        """The result is safe to read, and matches in type, device, shape, dtype and value."""
-        if early := races.not_arrived(self._name, self.trace, self.result):
+        """Check that the result is safe to read and matches `expected`, as in `checks.equal`.
+
+        Example:
+            call.returns(torch.tensor(3.0, device="cuda"), hint="Can the peak be negative?")
+        """
+        if race := races.check_downloads(self._name, self.trace, self.result):
             self.show()
-            raise early
+            raise race
         ValueComparison(self._name, atol, hint).check(self.result, expected, "the result")
 
     def waits(self, *, at_most: int, hint: str = "") -> None:
-        """The host is known to have waited no more often than this. Shows the timeline."""
-        objection = waits.objection(self._name, self.trace, at_most, hint, self._inputs.on_device)
-        if objection or running().picture is None:
+        """Check that the host provably waited `at_most` times or fewer. Show the timeline.
+
+        Example:
+            call.waits(at_most=0)
+        """
+        failed = waits.check_limit(self._name, self.trace, at_most, hint, self._inputs.on_device)
+        if failed or running().picture is None:
             self.show()
-        if objection:
-            raise objection
+        if failed:
+            raise failed
 
     def launches(self, *, at_most: int, hint: str = "") -> None:
-        """The host launched no more kernels and copies than this."""
+        """Check that the host launched no more than `at_most` kernels and copies.
+
+        Example:
+            call.launches(at_most=20)
+        """
         launches = self.trace.launches
         if len(launches) > at_most:
             self.show()
             raise limits.too_many_launches(self._name, launches, at_most, hint)
 
     def peak_memory(self, *, at_most: int, hint: str = "") -> None:
-        """Device memory in use never rose by more bytes than this above where it started.
+        """Check that the call raised GPU memory use by `at_most` bytes or less. If not, plot it.
 
-        A failure shows the memory over time.
+        Example:
+            call.peak_memory(at_most=2 * x.nbytes)
         """
         peaks = self.trace.peak_bytes.items()
         rise, gpu = max(((peak - self._in_use.get(n, 0), n) for n, peak in peaks), default=(0, 0))
@@ -98,7 +115,11 @@ class Call:
             raise limits.too_much_memory(self._name, rise, at_most, hint)
 
     def takes(self, *, at_most_ms: float, hint: str = "") -> None:
-        """The host and the device had both finished in this simulated time. Shows the timeline."""
+        """Check that host and device finished in `at_most_ms` simulated ms. Show the timeline.
+
+        Example:
+            call.takes(at_most_ms=10.5)
+        """
         passed = self.trace.total_ms <= at_most_ms
         if not passed or running().picture is None:
             self.show()
@@ -107,7 +128,11 @@ class Call:
             raise limits.too_slow(self._name, self.trace.total_ms, at_most_ms, hint)
 
     def is_detached(self) -> None:
-        """No tensor in the result is attached to a graph."""
+        """Check that no tensor in the result is attached to an autograd graph.
+
+        Example:
+            checks.call(torch.detach, x).is_detached()
+        """
         for path, value in walk("result", self.result):
             if isinstance(value, torch.Tensor) and value.requires_grad:
                 raise failure(
@@ -125,14 +150,19 @@ class Call:
         atol: float | None = None,
         hint: str = "",
     ) -> None:
-        """The gradient of the result's sum with respect to `tensor` is `expected`."""
+        """Check that the gradient of `result.sum()` for `tensor` is `expected`, within `atol`.
+
+        Example:
+            checks.call(torch.sin, x).has_gradient(x, x.cos())
+        """
         name = next((path for path, part in self._inputs.parts if part is tensor), "the weights")
         gradients.check_sum(self._name, self.result, name, tensor, expected, atol, hint)
 
     def has_gradients_of(self, expected: torch.Tensor, *, hint: str = "") -> None:
-        """Each input that requires grad gets the same gradient from the result as from `expected`.
+        """Check that the result has the gradients of `expected`, computed from the same inputs.
 
-        `expected` is the right result, computed from the same input tensors.
+        Example:
+            checks.call(torch.square, x).has_gradients_of(x * x)
         """
         inputs = {
             path: part
@@ -142,7 +172,11 @@ class Call:
         gradients.check_all(self._name, self.result, expected, inputs, hint)
 
     def updates_in_place(self, *updated: object) -> None:
-        """The tensors in these inputs keep their memory, and every other input is as it was."""
+        """Check that the tensors in `updated` keep their memory, and no other input changed.
+
+        Example:
+            call.updates_in_place(weights, velocities)
+        """
         parts = (part for _, part in walk("", updated))
         ids = {id(part) for part in parts if isinstance(part, torch.Tensor)}
         if not ids or not ids <= self._inputs.copies.keys():
@@ -158,7 +192,11 @@ class Call:
         self._require_no_change(ids)
 
     def leaves_inputs_unchanged(self) -> None:
-        """Every tensor, array, list, dict and module that went in is as it was."""
+        """Check that the call changed no tensor, array, list, dict or module that it was given.
+
+        Example:
+            checks.call(peak, x).leaves_inputs_unchanged()
+        """
         self._require_no_change(ignored=set())
 
     def _require_no_change(self, ignored: set[int]) -> None:
@@ -172,11 +210,15 @@ class Call:
             )
 
     def show(self) -> None:
-        """Make this call's timeline the picture that a visible test displays."""
+        """Display this call's timeline when the test ends. A hidden test displays nothing.
+
+        Example:
+            checks.call(train_and_load, train, load).show()
+        """
         running().picture = self.trace
 
 
-def _settings() -> dict[str, object]:
+def _torch_settings() -> dict[str, object]:
     return {
         "grad mode": torch.is_grad_enabled(),
         "autocast setting": (torch.is_autocast_enabled("cuda"), torch.is_autocast_enabled("cpu")),

@@ -1,4 +1,4 @@
-"""The classic check for waits: count the operators that turn a tensor into a Python number."""
+"""A simple check for waits: count the operators that turn a tensor into a Python number."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
 
-# item and is_nonzero normally turn into _local_scalar_dense before a mode sees them.
-# Under inference_mode they arrive whole.
+# A dispatch mode normally sees item and is_nonzero as _local_scalar_dense. Under inference_mode
+# they are not decomposed, so it sees them under their own names.
 _SCALAR_READS = {aten._local_scalar_dense.default, aten.item.default, aten.is_nonzero.default}
 
 
@@ -28,8 +28,12 @@ class ScalarReadCounter(TorchDispatchMode):
 
 
 def count_scalar_reads() -> ScalarReadCounter:
-    """A context manager whose `count` is the number of scalar reads in its block, on any device.
+    """Return a context manager whose `count` is the number of scalar reads in its block.
 
-    It is a narrow check: it sees neither copies nor shapes that depend on data.
+    It takes no arguments, and counts on any device. It misses copies and data-dependent shapes.
+
+    Example:
+        with hostwait.count_scalar_reads() as counter:
+            torch.ones(3).sum().item()  # counter.count is now 1.
     """
     return ScalarReadCounter()

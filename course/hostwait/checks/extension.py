@@ -38,12 +38,12 @@ def unload_ipython_extension(shell: Any) -> None:
 
 
 def _between_cells(info: object) -> None:
-    # A real GPU empties its queue in the time it takes a person to run the next cell.
+    # A real GPU would finish its queued work before a person runs the next cell.
     simulator.settle()
 
 
 def real_gpu(line: str, cell: str) -> None:
-    """Run this cell on the machine's own GPU, in a new process that has imported only torch."""
+    """Run this cell on the machine's real GPU, in a new process that has imported only torch."""
     if torch.version.cuda is None and torch.version.hip is None:
         print(_SKIPPED)
         return

@@ -1,10 +1,10 @@
-"""How a check fails: with a diagnosis in place of a traceback."""
+"""The exceptions that a failed check raises. They show a diagnosis instead of a traceback."""
 
 import re
 from html import escape
 from itertools import groupby
 
-# Inline, because an untrusted notebook drops <style>. The colour suits a dark theme too.
+# Inline styles, because an untrusted notebook drops <style>. The colour also works in a dark theme.
 _BOX = "padding: 8px 12px; background-color: rgba(230, 60, 50, 0.14); overflow-wrap: break-word"
 _PROSE = "margin: 4px 0"
 _CODE = "margin: 8px 0 8px 12px; font-family: monospace; white-space: pre-wrap"
@@ -13,9 +13,9 @@ _CODE = "margin: 8px 0 8px 12px; font-family: monospace; white-space: pre-wrap"
 class CheckFailed(AssertionError):
     """A test did not pass.
 
-    `reason` is a stable code. `mistake` is a phrase that is the same for everyone who went wrong
-    in the same way, so that a class's mistakes can be counted. `revealed` has the inputs and
-    values that a hidden test leaves out of its message. `error` is what the answer raised.
+    `reason` is a stable code. `mistake` is a phrase that is the same for all learners who made the
+    same mistake, so that the class report can count them. `revealed` has the inputs and values
+    that a hidden test leaves out of its message. `error` is the exception that the answer raised.
     """
 
     hidden: bool = False  # Whether a hidden test failed.
@@ -33,7 +33,7 @@ class CheckFailed(AssertionError):
         return ["Not passed."] if self.is_displayed else str(self).splitlines()
 
     def html(self) -> str:
-        """The diagnosis as paragraphs. Jupyter breaks the lines of plain text inside words."""
+        """Format the diagnosis as HTML. Jupyter would wrap plain text in the middle of words."""
         headline, *rest = str(self).splitlines()
         parts = [f'<div style="{_PROSE}"><b>{escape(headline)}</b></div>']
         for is_code, lines in groupby(filter(None, rest), lambda line: line.startswith("    ")):
@@ -41,16 +41,16 @@ class CheckFailed(AssertionError):
                 code = "\n".join(line[4:] for line in lines)
                 parts.append(f'<div style="{_CODE}">{escape(code)}</div>')
             else:
-                parts += (f'<div style="{_PROSE}">{_with_code(line)}</div>' for line in lines)
+                parts += (f'<div style="{_PROSE}">{_code_tags(line)}</div>' for line in lines)
         return f'<div class="tex2jax_ignore mathjax_ignore" style="{_BOX}">{"".join(parts)}</div>'
 
 
-def _with_code(sentence: str) -> str:
+def _code_tags(sentence: str) -> str:
     return re.sub("`([^`]+)`", r"<code>\1</code>", escape(sentence))
 
 
 class NotAttempted(CheckFailed):
-    """The answer is still the blank that was handed out."""
+    """The answer is still the stub that was handed out."""
 
     def __init__(self, exercise: str, detail: str = "") -> None:
         super().__init__(
@@ -61,5 +61,5 @@ class NotAttempted(CheckFailed):
 
 
 def quote_line(number: int | None, source: str) -> str:
-    """One of the learner's lines, as a diagnosis shows it."""
+    """Format one of the learner's lines for a diagnosis."""
     return f"    line {number}   {source}"

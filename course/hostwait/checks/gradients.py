@@ -1,4 +1,4 @@
-"""Compares the gradients that flow back from an answer's result with the right ones."""
+"""Compares the gradients of an answer's result with the expected gradients."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,13 +9,13 @@ from hostwait.checks.testing import failure
 from hostwait.checks.values import TOLERANCES, ValueComparison
 from hostwait.simulator import host_copy
 
-# Not 1, so that a backward function must use the gradient that it is given. A power of two can be
-# divided out again with no rounding.
-_INCOMING = -0.5
+# The gradient passed to backward. It is not 1, to catch a backward function that ignores it.
+# It is a power of two, so dividing by it afterwards adds no rounding error.
+_GRAD_OUTPUT = -0.5
 
 
 def check_sum(
-    author: str,
+    answer: str,
     result: torch.Tensor,
     name: str,
     tensor: torch.Tensor,
@@ -24,15 +24,15 @@ def check_sum(
     hint: str,
 ) -> None:
     """Fail unless the gradient of `result.sum()` for `tensor` is `expected`."""
-    (gradient,) = _backward(result, [tensor], torch.full_like(result, _INCOMING))
+    (gradient,) = _backward(result, [tensor], torch.full_like(result, _GRAD_OUTPUT))
     if gradient is None:
-        raise _no_gradient(author, name, hint)
-    comparison = ValueComparison(author, atol, hint, subject="gradient")
-    comparison.check(gradient / _INCOMING, expected, f"the gradient for {name}")
+        raise _no_gradient(answer, name, hint)
+    comparison = ValueComparison(answer, atol, hint, subject="gradient")
+    comparison.check(gradient / _GRAD_OUTPUT, expected, f"the gradient for {name}")
 
 
 def check_all(
-    author: str,
+    answer: str,
     result: torch.Tensor,
     expected: torch.Tensor,
     inputs: Mapping[str, torch.Tensor],
@@ -51,25 +51,25 @@ def check_all(
         if wanted is None or not wanted.numel():
             continue
         if gradient is None:
-            raise _no_gradient(author, name, hint)
-        # A small element may be the difference of large ones, and then has their rounding error.
+            raise _no_gradient(answer, name, hint)
+        # A small element may be a difference of large ones, so scale the tolerance by the largest.
         rtol, atol = TOLERANCES[wanted.dtype]
         largest = host_copy(wanted).abs().max().item()
-        comparison = ValueComparison(author, atol + rtol * largest, hint, subject="gradient")
+        comparison = ValueComparison(answer, atol + rtol * largest, hint, subject="gradient")
         comparison.check(gradient, wanted, f"the gradient for {name}")
 
 
 def _backward(
-    result: torch.Tensor, tensors: Sequence[torch.Tensor], incoming: torch.Tensor
+    result: torch.Tensor, tensors: Sequence[torch.Tensor], grad_output: torch.Tensor
 ) -> Sequence[torch.Tensor | None]:
     if not result.requires_grad:
         return [None] * len(tensors)
-    return torch.autograd.grad(result, tensors, incoming, retain_graph=True, allow_unused=True)
+    return torch.autograd.grad(result, tensors, grad_output, retain_graph=True, allow_unused=True)
 
 
-def _no_gradient(author: str, name: str, hint: str) -> CheckFailed:
+def _no_gradient(answer: str, name: str, hint: str) -> CheckFailed:
     return failure(
-        f"{author}: no gradient flows from the result back to {name}.",
+        f"{answer}: no gradient flows from the result back to {name}.",
         reason="gradient",
         mistake="cut the gradient",
         hint=hint or "Look for a step that leaves the graph, such as .detach() or .item().",

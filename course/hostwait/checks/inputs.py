@@ -1,4 +1,4 @@
-"""Remembers a call's inputs, to tell afterwards whether the call changed them."""
+"""Takes a snapshot of a call's inputs, to detect whether the call changed them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
@@ -12,16 +12,16 @@ from hostwait.simulator.core.tensor import unobserved, values_of
 
 
 class Inputs:
-    """Named values as they are now."""
+    """A snapshot of named values, including the tensors inside containers and modules."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.arguments = arguments
         self.parts = [part for name, value in arguments.items() for part in walk(name, value)]
         tensors = [(path, value) for path, value in self.parts if isinstance(value, torch.Tensor)]
         self.copies = {id(tensor): host_copy(tensor) for _, tensor in tensors}
-        with unobserved():  # Holding the old memory keeps a new tensor from getting its address.
+        with unobserved():  # Keep the old memory alive, so that no new tensor gets its address.
             self._memory = {id(tensor): values_of(tensor).detach() for _, tensor in tensors}
-        self._tracked = {id(tensor): tensor.requires_grad for _, tensor in tensors}
+        self._needs_grad = {id(tensor): tensor.requires_grad for _, tensor in tensors}
         described = (f"{path} was {tensor.dtype} on {tensor.device}" for path, tensor in tensors)
         self.first_tensor = next(described, "")
         self.on_device = any(tensor.is_cuda for _, tensor in tensors)
@@ -34,9 +34,9 @@ class Inputs:
         ]
 
     def change(self, ignored: Collection[int] = ()) -> str:
-        """The first change since then, such as "x now holds other values", or an empty string.
+        """Describe the first change since the snapshot, such as "x now holds other values".
 
-        `ignored` has the ids of the tensors that may change.
+        Return an empty string if there is none. `ignored` has the ids of tensors that may change.
         """
         for path, value, watch in self._watches:
             if id(value) not in ignored and (how := watch()):
@@ -44,23 +44,23 @@ class Inputs:
         return ""
 
     def not_in_place(self, updated: Collection[int]) -> str:
-        """What has changed besides the values of the tensors with these ids, or an empty string."""
+        """Describe any change of memory or `requires_grad` in the tensors with these ids."""
         for path, tensor in self.parts:
             if id(tensor) in updated:
                 with unobserved():
                     if not values_of(tensor).is_set_to(self._memory[id(tensor)]):
                         return f"{path} now uses other memory"
-                if tensor.requires_grad != self._tracked[id(tensor)]:
+                if tensor.requires_grad != self._needs_grad[id(tensor)]:
                     return f"{path} now {'requires' if tensor.requires_grad else 'needs no'} grad"
         return ""
 
     def changed_mode(self) -> str:
-        """The name of a module that is no longer in the same mode, or an empty string."""
+        """Name an input that was switched between train and eval mode. Empty if none was."""
         return next((path for path, module, was in self._modes if module.training != was), "")
 
 
 def walk(name: str, value: object) -> Iterator[tuple[str, Any]]:
-    """`value` and everything inside it, each with the expression that names it."""
+    """Yield `value` and everything inside it, each with a Python expression such as `x[0]`."""
     yield name, value
     for suffix, part in _parts(value):
         yield from walk(name + suffix, part)
@@ -78,10 +78,10 @@ def _parts(value: object) -> list[tuple[str, Any]]:
 
 
 def _watch(value: object, copies: Mapping[int, torch.Tensor]) -> Callable[[], str]:
-    """A function that says how `value` has changed since now, or returns an empty string."""
+    """Return a function that describes how `value` has changed. It returns "" for no change."""
     if isinstance(value, torch.Tensor):
-        facts = (value.device, value.dtype, value.shape)
-        return partial(_tensor_change, value, copies[id(value)], facts, value.requires_grad)
+        meta = (value.device, value.dtype, value.shape)
+        return partial(_tensor_change, value, copies[id(value)], meta, value.requires_grad)
     if isinstance(value, np.ndarray):
         content = value.tobytes()
         return lambda: "" if value.tobytes() == content else "holds other values"
@@ -97,8 +97,8 @@ def _watch(value: object, copies: Mapping[int, torch.Tensor]) -> Callable[[], st
     return container_change
 
 
-def _tensor_change(tensor: torch.Tensor, copy: torch.Tensor, facts: tuple, tracked: bool) -> str:
-    if (tensor.device, tensor.dtype, tensor.shape) != facts:
+def _tensor_change(tensor: torch.Tensor, copy: torch.Tensor, meta: tuple, tracked: bool) -> str:
+    if (tensor.device, tensor.dtype, tensor.shape) != meta:
         return "has another device, dtype or shape"
     now = host_copy(tensor)
     with unobserved():

@@ -1,4 +1,4 @@
-"""Asks for a guess, and only then runs the code that settles it."""
+"""Asks the learner for a guess, and only then runs the code that gives the answer."""
 
 import math
 import numbers
@@ -8,9 +8,14 @@ from hostwait.checks.testing import clean_torch
 
 
 def predict(guess: object) -> Callable[[Callable[[], object]], None]:
-    """Run the decorated function at once, and compare what it returns with `guess`.
+    """Run the decorated function immediately, and compare its result with `guess`.
 
-    If it raises, the answer is "error". A wrong guess is no failure: predictions earn no points.
+    If it raises, the answer is "error". A wrong guess does not fail: predictions earn no points.
+
+    Example:
+        @checks.predict("cuda:0")
+        def device_of_the_result():
+            return torch.ones(3).to("cuda").device
     """
 
     def run(snippet: Callable[[], object]) -> None:
@@ -23,21 +28,21 @@ def predict(guess: object) -> Callable[[Callable[[], object]], None]:
         except Exception as error:
             print(f"{type(error).__name__}: {error}".rstrip(), end="\n\n")
             answer = "error"
-        verdict = "Right." if _agree(guess, answer) else f"The answer is {answer!r}."
+        verdict = "Right." if _matches(guess, answer) else f"The answer is {answer!r}."
         print(f"You predicted {guess!r}. {verdict}")
 
     return run
 
 
-def _agree(guess: object, answer: object) -> bool:
+def _matches(guess: object, answer: object) -> bool:
     if isinstance(answer, list | tuple):
-        alike = isinstance(guess, list | tuple) and len(guess) == len(answer)
-        return alike and all(map(_agree, guess, answer))  # type: ignore[call-overload]
+        same_size = isinstance(guess, list | tuple) and len(guess) == len(answer)
+        return same_size and all(map(_matches, guess, answer))  # type: ignore[call-overload]
     if isinstance(answer, float) and isinstance(guess, numbers.Real) and not math.isnan(answer):
         return math.isclose(guess, answer, rel_tol=0.01)
-    return _spelling(guess) == _spelling(answer)
+    return _normalize(guess) == _normalize(answer)
 
 
-def _spelling(value: object) -> str:
-    """3, 3.0 and "3" are one guess, as are torch.float32 and "float32"."""
+def _normalize(value: object) -> str:
+    """Make 3, 3.0 and "3" compare equal, and also torch.float32 and "float32"."""
     return str(value).strip().lower().removeprefix("torch.").removesuffix(".0")

@@ -1,4 +1,4 @@
-"""Runs one test of an exercise, and knows which test is running."""
+"""Runs one test of an exercise, and keeps the state of the test that is running."""
 
 import linecache
 import re
@@ -17,7 +17,7 @@ from hostwait.checks import reveal, variations
 from hostwait.checks.failure import CheckFailed, NotAttempted
 from hostwait.checks.history import HISTORY
 from hostwait.checks.inputs import Inputs
-from hostwait.checks.messages.errors import diagnose, names_used, not_attempted, stale
+from hostwait.checks.messages.errors import check_outdated, diagnose, names_used, not_attempted
 from hostwait.checks.variations import Variation
 from hostwait.regions import HIDDEN_TESTS, regions
 from hostwait.render.timeline.memory import MemoryPicture
@@ -26,10 +26,10 @@ from hostwait.trace.trace import Trace
 
 _Case = TypeVar("_Case")
 
-# Failures with no cause of their own to name. In a variation, its hint replaces the test's.
-_EXPLAINED_BY_THE_VARIATION = ("value", "gradient", "raised")
-# After any other failure, such as a wrong value, the picture would look like a right answer's.
-_SEEN_IN_A_PICTURE = (
+# These failures do not identify a cause. If one happens in a variation, show the variation's hint.
+_USES_VARIATION_HINT = ("value", "gradient", "raised")
+# Show the picture only for these failures. For others, such as a wrong value, it would look right.
+_SHOWS_PICTURE = (
     "waits",
     "launches",
     "slow",
@@ -49,8 +49,8 @@ class RunningTest:
     picture: Trace | MemoryPicture | None = None
     variation: Variation = variations.PLAIN
     case: str = ""  # The name of the current item of `cases`.
-    latest: Inputs | None = None  # Those of the latest call.
-    results: list[Inputs] | None = None  # What earlier calls returned, if the test keeps it.
+    latest: Inputs | None = None  # The inputs of the latest call.
+    results: list[Inputs] | None = None  # The results of earlier calls. Kept only for vary="again".
 
 
 _running: list[RunningTest] = []
@@ -63,13 +63,13 @@ def running() -> RunningTest:
 def failure(
     headline: str, *, reason: str, mistake: str, lines: str = "", values: str = "", hint: str = ""
 ) -> CheckFailed:
-    """A failure of the running test. A hidden test keeps `values` to itself."""
+    """Build the exception for the running test. A hidden test does not show `values`."""
     test = running()
     if given := test.case or test.given:
         headline += f"\nIt was given {given}."
     if test.variation.words:
         headline += f"\nIt passes with plain inputs, and fails with {test.variation.words}."
-        if reason in _EXPLAINED_BY_THE_VARIATION:
+        if reason in _USES_VARIATION_HINT:
             hint = "\n".join(filter(None, [hint * (reason == "raised"), test.variation.hint]))
     elif test.hidden and not test.case and test.latest and (first := test.latest.first_tensor):
         headline += f"\nIn the call that failed, {first}."
@@ -81,14 +81,22 @@ def failure(
 
 
 def require(condition: object, problem: str, *, hint: str = "") -> None:
-    """Fail unless `condition` holds. `problem` follows the exercise's name: "kept the graph"."""
+    """Fail unless `condition` is true. The message is the exercise's name, `problem` and `hint`.
+
+    Example:
+        checks.require(isinstance(call.result, list), "turned a list into a tuple")
+    """
     if not condition:
         headline = f"{running().exercise} {problem}."
         raise failure(headline, reason="requirement", mistake=problem, hint=hint)
 
 
 def cases(named: Mapping[str, _Case]) -> Iterator[_Case]:
-    """The values of `named`, for a loop. A failure in the loop's body names the key: "a tie"."""
+    """Yield the values of `named`. A failure in the loop's body shows the current key.
+
+    Example:
+        for values in checks.cases({"a tie": [2.0, 2.0], "one number": -2.0}): ...
+    """
     test = running()
     for test.case, value in named.items():
         yield value
@@ -96,10 +104,15 @@ def cases(named: Mapping[str, _Case]) -> Iterator[_Case]:
 
 
 def test(exercise: str, *, given: str = "", vary: str = "") -> Callable[[FunctionType], None]:
-    """Run the decorated function at once as a test of `exercise`, on the simulated GPU.
+    """Run the decorated function immediately as a test of `exercise`, on the simulated GPU.
 
     `given` describes the inputs in words, for a learner who fails and cannot see them. `vary`
-    lists groups of variations: the function then runs once for each, and takes it as an argument.
+    lists groups of variations. The function then runs once per `Variation`, which is its argument.
+
+    Example:
+        @checks.test("peak", vary="gpu cpu half")
+        def finds_any_peak(case):
+            checks.call(peak, case.tensor([1, -3])).returns(case.expect(3))
     """
     rounds = [(variation,) for variation in variations.chosen(vary)] if vary else [()]
 
@@ -109,13 +122,13 @@ def test(exercise: str, *, given: str = "", vary: str = "") -> Callable[[Functio
         state = RunningTest(exercise, hidden, given)
         state.results = [] if "again" in vary.split() else None
         _running.append(state)
-        holds_the_answer = re.search(rf"\b(def|class) {re.escape(exercise)}\b", "".join(cell))
+        defines_answer = re.search(rf"\b(def|class) {re.escape(exercise)}\b", "".join(cell))
         try:
-            with nullcontext() if holds_the_answer else sites.running_test(body.__code__):
-                failed = _attempt(state, body, rounds)
+            with nullcontext() if defines_answer else sites.running_test(body.__code__):
+                failed = _run_all(state, body, rounds)
         finally:
             _running.pop()
-        is_relevant = not failed or failed.reason in _SEEN_IN_A_PICTURE
+        is_relevant = not failed or failed.reason in _SHOWS_PICTURE
         if state.picture is not None and is_relevant and not hidden:
             _display(state.picture)
         if failed:
@@ -129,9 +142,9 @@ def test(exercise: str, *, given: str = "", vary: str = "") -> Callable[[Functio
     return run
 
 
-def _attempt(test: RunningTest, body: FunctionType, rounds: Sequence[tuple]) -> CheckFailed | None:
-    if behind := stale(test.exercise, body):
-        return behind
+def _run_all(test: RunningTest, body: FunctionType, rounds: Sequence[tuple]) -> CheckFailed | None:
+    if outdated := check_outdated(test.exercise, body):
+        return outdated
     answers = [name for name in names_used(body.__code__) if body.__globals__.get(name) is ...]
     if answers:
         detail = f"Replace the ... after {answers[0]} and run that cell."
@@ -164,18 +177,18 @@ def _with_inputs(failed: CheckFailed, error: BaseException, body: FunctionType) 
         return failed
     arguments, copies = (test.latest.arguments, test.latest.copies) if test.latest else ({}, {})
     if not arguments or not reveal.is_data(arguments):
-        # The test handed over a function, so its own variables say what that did.
+        # The arguments are missing or include a function, so show the test's variables too.
         arguments = reveal.variables(error, body.__code__) | arguments
     try:
         inputs = reveal.describe(arguments, copies)
-    except Exception:  # An answer can leave anything in a test's lists. Its diagnosis must stand.
+    except Exception:  # An answer can put anything in a test's lists. Keep the diagnosis anyway.
         inputs = "The inputs cannot be shown."
     failed.revealed = "\n\n".join(filter(None, [inputs, failed.revealed]))
     return failed
 
 
 def _display(shown: object, raw: bool = False) -> None:
-    # The light install has no IPython. Where a notebook is running, it is imported already.
+    # IPython is an optional dependency. In a notebook, it has already been imported.
     if (ipython := sys.modules.get("IPython")) and ipython.get_ipython():
         from IPython.display import display
 
@@ -183,13 +196,13 @@ def _display(shown: object, raw: bool = False) -> None:
 
 
 def _is_hidden(cell: list[str], line: int) -> bool:
-    """Whether nbgrader removes this line of the cell when it releases the lesson."""
+    """Whether this line of the cell is in a hidden test, which nbgrader removes on release."""
     return any(line - 1 in region for region in regions(cell, HIDDEN_TESTS))
 
 
 @contextmanager
 def clean_torch() -> Iterator[None]:
-    """Neither what ran before the block nor what runs after it changes its result."""
+    """Run the block with a new simulator and torch's default settings, then restore the old."""
     with (
         simulator.fresh(),
         torch.random.fork_rng(devices=[]),
@@ -198,18 +211,18 @@ def clean_torch() -> Iterator[None]:
         torch.autocast("cpu", enabled=False),
         _outside_autocast(),
     ):
-        dtype, place = torch.get_default_dtype(), torch.get_default_device()
+        dtype, device = torch.get_default_dtype(), torch.get_default_device()
         torch.default_generator.manual_seed(0)
         _set_defaults(torch.float32, torch.device("cpu"))
         try:
             yield
         finally:
-            _set_defaults(dtype, place)
+            _set_defaults(dtype, device)
 
 
 @contextmanager
 def _outside_autocast() -> Iterator[None]:
-    """Only the outermost autocast block drops its casts of the weights. Let that be an answer's."""
+    """Make an answer's autocast block the outermost, since only that one clears cached casts."""
     depth = _set_autocast_depth(0)
     torch.clear_autocast_cache()
     try:
@@ -219,7 +232,7 @@ def _outside_autocast() -> Iterator[None]:
 
 
 def _set_autocast_depth(wanted: int) -> int:
-    """Returns the depth before."""
+    """Set the nesting depth of autocast blocks, and return the previous depth."""
     before = torch.autocast_increment_nesting() - 1
     for _ in range(before + 1, wanted):
         torch.autocast_increment_nesting()
@@ -228,7 +241,7 @@ def _set_autocast_depth(wanted: int) -> int:
     return before
 
 
-def _set_defaults(dtype: torch.dtype, place: torch.device) -> None:
+def _set_defaults(dtype: torch.dtype, device: torch.device) -> None:
     torch.set_default_dtype(dtype)
-    if torch.get_default_device() != place:
-        torch.set_default_device(None if place.type == "cpu" else place)
+    if torch.get_default_device() != device:
+        torch.set_default_device(None if device.type == "cpu" else device)

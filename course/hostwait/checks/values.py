@@ -1,4 +1,4 @@
-"""Compares an answer with the right one: type, device, shape, dtype, then values."""
+"""Compares a result with the expected one: type, device, shape, dtype, then values."""
 
 import math
 import numbers
@@ -15,14 +15,14 @@ from hostwait.checks.testing import failure, running
 from hostwait.simulator import host_copy
 from hostwait.simulator.core.tensor import unobserved
 
-# Relative and absolute. Loose enough that the order of a sum does not decide a mark.
+# (relative, absolute). They are loose enough that the order of summation does not change a grade.
 TOLERANCES = {
     torch.float16: (4e-3, 1e-3),
     torch.bfloat16: (3e-2, 1e-2),
     torch.float32: (1e-4, 1e-6),
     torch.float64: (1e-9, 1e-12),
 }
-_MOST_SHOWN = 12
+_MAX_SHOWN = 12
 _LOST_DIGITS = (
     "Only the first digits are right. Look for a step through a narrower dtype, "
     "such as a tensor that is made as float32, or for a small number added for safety."
@@ -32,22 +32,28 @@ _LOST_DIGITS = (
 def equal(
     actual: object, expected: object, what: str, *, atol: float | None = None, hint: str = ""
 ) -> None:
-    """Fail unless `actual` matches `expected`. `what` names it: "the running mean"."""
+    """Fail unless `actual` matches `expected`. `what` names the value in the failure message.
+
+    `atol` replaces the default tolerance with an absolute one. `hint` is shown for a wrong value.
+
+    Example:
+        checks.equal(logged, [0.75], "the log")
+    """
     ValueComparison(running().exercise, atol, hint).check(actual, expected, what)
 
 
 @dataclass
 class ValueComparison:
-    author: str
+    answer: str  # The name of the function under test.
     atol: float | None
-    hint: str  # For wrong values. The other differences bring their own.
+    hint: str  # For wrong values. A wrong device, shape or dtype has its own hint.
     subject: str = "value"
 
     def check(self, actual: Any, expected: Any, what: str) -> None:
         if _kind(actual) != _kind(expected):
             has_no_result = actual is None and what == "the result"
-            forgot = "Does every path end in a return statement?" * has_no_result
-            raise self._differs("type", what, f"is {_kind(actual)}", _kind(expected), forgot)
+            hint = "Does every path end in a return statement?" * has_no_result
+            raise self._mismatch("type", what, f"is {_kind(actual)}", _kind(expected), hint)
         if isinstance(expected, torch.Tensor):
             self._tensors(actual, expected, what)
         elif isinstance(expected, np.ndarray):
@@ -79,12 +85,12 @@ class ValueComparison:
 
     def _tensors(self, actual: torch.Tensor, expected: torch.Tensor, what: str) -> None:
         if actual.device != expected.device:
-            raise self._differs("device", what, f"is on {actual.device}", f"on {expected.device}")
+            raise self._mismatch("device", what, f"is on {actual.device}", f"on {expected.device}")
         if actual.shape != expected.shape:
             has, wanted = tuple(actual.shape), tuple(expected.shape)
-            raise self._differs("shape", what, f"has shape {has}", str(wanted))
+            raise self._mismatch("shape", what, f"has shape {has}", str(wanted))
         if actual.dtype != expected.dtype:
-            raise self._differs("dtype", what, f"is {actual.dtype}", str(expected.dtype))
+            raise self._mismatch("dtype", what, f"is {actual.dtype}", str(expected.dtype))
         got, right = host_copy(actual), host_copy(expected)
         with unobserved():
             self._elements(got, right, what)
@@ -97,14 +103,14 @@ class ValueComparison:
             close = got == right
         if close.all():
             return
-        hint = self._cause(got[~close], right[~close])
-        if right.numel() > _MOST_SHOWN and not running().hidden:
+        hint = self._choose_hint(got[~close], right[~close])
+        if right.numel() > _MAX_SHOWN and not running().hidden:
             index = (~close).nonzero()[0].tolist()
             got, right, what = got[*index], right[*index], f"element {index} of {what}"
         replace(self, hint=hint)._values(False, got.tolist(), right.tolist(), what)
 
-    def _cause(self, got: torch.Tensor, right: torch.Tensor) -> str:
-        """A result that is right to float32's digits did not make the mistake in the hint."""
+    def _choose_hint(self, got: torch.Tensor, right: torch.Tensor) -> str:
+        """Choose the hint. If a float64 result has float32 accuracy, only precision was lost."""
         if right.dtype == torch.float64 and self.atol is None:
             rtol, atol = TOLERANCES[torch.float32]
             if torch.isclose(got, right, rtol / 100, atol / 100).all():
@@ -119,18 +125,18 @@ class ValueComparison:
     ) -> None:
         if not same:
             raise failure(
-                f"{self.author}: {what} has the wrong {part or 'value'}.",
+                f"{self.answer}: {what} has the wrong {part or 'value'}.",
                 reason=self.subject,
                 mistake=f"gave the wrong {part or self.subject}",
                 values=_side_by_side(actual, expected),
                 hint=self.hint,
             )
 
-    def _differs(
+    def _mismatch(
         self, aspect: str, what: str, has: str, wanted: str, hint: str = ""
     ) -> CheckFailed:
         return failure(
-            f"{self.author}: {what} {has}. It should be {wanted}.",
+            f"{self.answer}: {what} {has}. It should be {wanted}.",
             reason=aspect,
             mistake=f"gave the wrong {aspect}",
             hint=hint or _HINTS.get(aspect, ""),
@@ -160,11 +166,11 @@ def _kind(value: object) -> str:
     return next((name for kind, name in kinds if isinstance(value, kind)), other)
 
 
-class _Short(reprlib.Repr):
+class _ShortRepr(reprlib.Repr):
     def __init__(self, digits: int) -> None:
         super().__init__()
         self.digits = digits
-        self.maxlist = self.maxtuple = _MOST_SHOWN
+        self.maxlist = self.maxtuple = _MAX_SHOWN
         self.maxstring = self.maxother = 100
 
     def repr_float(self, value: float, level: int) -> str:
@@ -172,8 +178,8 @@ class _Short(reprlib.Repr):
 
 
 def _side_by_side(actual: object, expected: object) -> str:
-    """With more digits where six would make the two look the same."""
-    show = _Short(6).repr
+    """Show both values with 6 significant digits, or with 12 if they would look the same."""
+    show = _ShortRepr(6).repr
     if show(actual) == show(expected):
-        show = _Short(12).repr
+        show = _ShortRepr(12).repr
     return f"    got        {show(actual)}\n    expected   {show(expected)}"

@@ -1,7 +1,7 @@
-"""The ways in which hidden tests vary their inputs. Each differs from plain inputs in one respect.
+"""The variations of a test's inputs. Each differs from the plain inputs in one way.
 
-An answer meets a variation only after it has passed on plain inputs, so that one respect is the
-cause of a failure, and its hint is true.
+A variation runs only after the answer has passed with plain inputs. So that one difference must be
+the cause of a failure, and the variation's hint applies.
 """
 
 from dataclasses import dataclass
@@ -17,28 +17,36 @@ _Module = TypeVar("_Module", bound=torch.nn.Module)
 
 @dataclass(frozen=True)
 class Variation:
-    """What a test with `vary=` is handed, to build its inputs from."""
+    """The `case` argument of a test that uses `vary=`. The test builds its inputs with it."""
 
-    words: str = ""  # They follow "It fails with".
+    words: str = ""  # Completes the sentence "It ... fails with". Empty for plain inputs.
     hint: str = ""
     device: str = "cuda:0"
     dtype: torch.dtype = torch.float32
     requires_grad: bool = False
     scale: float = 1.0
-    extreme: float | None = None  # An infinity or NaN, for the test to put where it belongs.
-    training: bool | None = None  # The mode of the modules. If set, a call must leave it so.
+    extreme: float | None = None  # An infinity or NaN, which the test puts into its inputs.
+    training: bool | None = None  # The modules' mode. If set, a call must not change the mode.
     ties: bool = False
     uneven: bool = False
     strided: bool = False
-    again: bool = False  # No call may change a result of this round or of the plain one.
+    again: bool = False  # No call may overwrite a result from this run or from the plain run.
 
     def tensor(self, values: Any) -> torch.Tensor:
-        """An input: `values` times `scale`, with this device, dtype, layout and requires_grad."""
+        """Make an input: `values` times `scale`, with this device, dtype, layout and grad flag.
+
+        Example:
+            x = case.tensor([[3, 1, 1], [0, 2, 4]])
+        """
         tensor = self._make(values, self.scale)
         return (_strided(tensor) if self.strided else tensor).requires_grad_(self.requires_grad)
 
     def expect(self, values: Any) -> torch.Tensor:
-        """`values` as they are, with this device and dtype."""
+        """Make an expected result: `values`, not scaled, with this device and dtype.
+
+        Example:
+            call.returns(case.expect([1, 2]))
+        """
         return self._make(values, 1.0)
 
     def _make(self, values: Any, scale: float) -> torch.Tensor:
@@ -49,12 +57,16 @@ class Variation:
         return on_host.to(self.device)
 
     def module(self, module: _Module) -> _Module:
-        """`module` with this device, dtype and mode."""
+        """Give `module` this device, dtype and train or eval mode, and return it.
+
+        Example:
+            model = case.module(torch.nn.Linear(2, 3))
+        """
         return module.to(self.device, self.dtype).train(self.training is not False)
 
 
 def _strided(tensor: torch.Tensor) -> torch.Tensor:
-    """The same values, stored with the dimensions reversed and a gap before each element."""
+    """Return a non-contiguous copy: dimensions stored in reverse, with a gap before each value."""
     dims = tuple(reversed(range(tensor.dim())))
     storage = tensor.new_full((*reversed(tensor.shape), 2), 77)
     return storage[..., 1].permute(dims).copy_(tensor).detach()
@@ -62,12 +74,12 @@ def _strided(tensor: torch.Tensor) -> torch.Tensor:
 
 PLAIN = Variation()
 
-_PLACE = "Take the device from the input, with its index."
-_INFINITE = "What does each step make of an infinity of that sign?"
-_MODE = "The mode is the caller's choice, and may be either."
+_DEVICE_HINT = "Take the device from the input, with its index."
+_INFINITY_HINT = "What does each step make of an infinity of that sign?"
+_MODE_HINT = "The mode is the caller's choice, and may be either."
 
 GROUPS: dict[str, tuple[Variation, ...]] = {
-    "gpu": (Variation("inputs on the second GPU", _PLACE, device="cuda:1"),),
+    "gpu": (Variation("inputs on the second GPU", _DEVICE_HINT, device="cuda:1"),),
     "cpu": (
         Variation(
             "inputs on the CPU",
@@ -110,8 +122,8 @@ GROUPS: dict[str, tuple[Variation, ...]] = {
         ),
     ),
     "infinities": (
-        Variation("an input of plus infinity", _INFINITE, extreme=torch.inf),
-        Variation("an input of minus infinity", _INFINITE, extreme=-torch.inf),
+        Variation("an input of plus infinity", _INFINITY_HINT, extreme=torch.inf),
+        Variation("an input of minus infinity", _INFINITY_HINT, extreme=-torch.inf),
     ),
     "nan": (
         Variation(
@@ -136,8 +148,8 @@ GROUPS: dict[str, tuple[Variation, ...]] = {
     ),
     "ties": (Variation("a tie", "Check each < and > against <= and >=.", ties=True),),
     "mode": (
-        Variation("a module in training mode", _MODE, training=True),
-        Variation("a module in evaluation mode", _MODE, training=False),
+        Variation("a module in training mode", _MODE_HINT, training=True),
+        Variation("a module in evaluation mode", _MODE_HINT, training=False),
     ),
     "again": (
         Variation("a second round of other values", "Carry nothing over.", scale=0.5, again=True),
@@ -146,7 +158,7 @@ GROUPS: dict[str, tuple[Variation, ...]] = {
 
 
 def chosen(names: str) -> list[Variation]:
-    """Plain inputs, and then the variations of the groups that `names` lists."""
+    """Return the plain inputs, then the variations of each group in the space-separated `names`."""
     for name in names.split():
         if name not in GROUPS:
             raise ValueError(f"vary= has no {name!r}. Choose from: {' '.join(GROUPS)}.")

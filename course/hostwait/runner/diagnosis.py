@@ -1,4 +1,4 @@
-"""Puts an exception from a cell into words, without giving away a hidden test."""
+"""Describes an exception from a cell, without revealing the contents of a hidden test."""
 
 import errno
 import linecache
@@ -17,7 +17,7 @@ class Failure(NamedTuple):
     mistake: str
     diagnosis: str
     revealed: str = ""
-    missing_resource: str = ""  # What was wanted that the learner's own machine may have.
+    missing_resource: str = ""  # What the grader lacks but the learner's machine may have.
 
     @property
     def summary(self) -> str:
@@ -25,12 +25,12 @@ class Failure(NamedTuple):
 
 
 def diagnose(error: BaseException, learners: dict[str, Any], hidden: bool) -> Failure:
-    """`learners` is the namespace of the learner's cells, which tells their frames from ours."""
-    return _describe(error, learners, hidden)._replace(missing_resource=_lack(error, hidden))
+    """Describe `error`. `learners` is the learner's global namespace, to identify their frames."""
+    return _describe(error, learners, hidden)._replace(missing_resource=_missing(error, hidden))
 
 
-def _lack(error: BaseException | None, hidden: bool) -> str:
-    for _ in range(10):  # A chain of errors can be a loop.
+def _missing(error: BaseException | None, hidden: bool) -> str:
+    for _ in range(10):  # Limit the depth, because chained exceptions can form a cycle.
         match error:
             case None:
                 break
@@ -54,16 +54,16 @@ def _lack(error: BaseException | None, hidden: bool) -> str:
 
 def _describe(error: BaseException, learners: dict[str, Any], hidden: bool) -> Failure:
     kind = type(error).__name__
-    said = "".join(traceback.format_exception_only(error)).strip()
-    # By name, since importing the checks would import torch.
+    message = "".join(traceback.format_exception_only(error)).strip()
+    # Compare class names, because importing CheckFailed would import torch.
     if any(base.__name__ == "CheckFailed" for base in type(error).__mro__):
         reason = str(getattr(error, "reason", "") or "requirement")
-        if reason == "raised" and _OUT_OF_MEMORY.search(said):
+        if reason == "raised" and _OUT_OF_MEMORY.search(message):
             reason = "memory"
         mistake, revealed = (str(getattr(error, name, "")) for name in ("mistake", "revealed"))
         return Failure(kind, reason, mistake, str(error), revealed)
     if isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError | OSError) and _OUT_OF_MEMORY.search(said)
+        isinstance(error, RuntimeError | OSError) and _OUT_OF_MEMORY.search(message)
     ):
         return Failure(kind, "memory", "", "")
     lines = [
@@ -82,7 +82,7 @@ def _describe(error: BaseException, learners: dict[str, Any], hidden: bool) -> F
         # The exception's message may hold the test's inputs or the expected value.
         tests = [number for mine, number, _ in lines if not mine]
         where = f"The hidden test on line {tests[0]}" if tests else "A hidden test"
-        said = f"{where} failed." if is_assertion else f"{where} met with {kind}."
-        return Failure(kind, reason, mistake, "\n\n".join([said, *own[-1:]]))
+        message = f"{where} failed." if is_assertion else f"{where} met with {kind}."
+        return Failure(kind, reason, mistake, "\n\n".join([message, *own[-1:]]))
     place = own[-1:] or [f"    {text.strip()}" for _, _, text in lines[-1:] if text]
-    return Failure(kind, reason, mistake, "\n\n".join([said, *place]))
+    return Failure(kind, reason, mistake, "\n\n".join([message, *place]))

@@ -1,1 +1,1 @@
-"""The wording of each kind of failed check."""
+"""Builds the message for each kind of failed check, one module per kind. Start with limits.py."""

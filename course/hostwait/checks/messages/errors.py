@@ -12,10 +12,10 @@ from hostwait import syntax
 from hostwait.checks.failure import CheckFailed, NotAttempted, quote_line
 from hostwait.checks.history import HISTORY, CellRun
 
-_MOST_LINES, _MOST_CHARACTERS = 6, 600  # Of an error's message.
+_MAX_LINES, _MAX_CHARACTERS = 6, 600  # Limits for quoting an error's message.
 
-# Part of torch's message, the mistake behind it, and a direction.
-_COMMON = (
+# Common errors: a part of torch's message, the mistake that causes it, and a hint.
+_COMMON_ERRORS = (
     (
         "The ranks disagree on collective",
         "made different collective calls on different ranks",
@@ -26,11 +26,7 @@ _COMMON = (
         "mixed tensors on different devices",
         "torch moves no operand for you. Make each new tensor on the device of the input.",
     ),
-    (
-        "to numpy",
-        "handed a device tensor to NumPy",
-        "NumPy reads only the host's memory.",
-    ),
+    ("to numpy", "handed a device tensor to NumPy", "NumPy reads only the host's memory."),
     (
         "leaf Variable that requires grad",
         "wrote in place to a tensor that autograd is tracking",
@@ -63,7 +59,7 @@ def names_used(code: CodeType) -> list[str]:
 def diagnose(
     error: BaseException, exercise: str, test: FunctionType, hidden: bool
 ) -> Diagnosis | None:
-    """What to tell the learner. None if the error is the untouched stub's."""
+    """Explain the error to the learner. Return None if the unchanged stub raised it."""
     place = _learners_line(error, exercise, test)
     if isinstance(error, NotImplementedError) and place and "NotImplementedError" in place[1]:
         return _leftover(error, exercise, place)
@@ -80,34 +76,34 @@ def diagnose(
     kind = type(error).__name__
     message = " ".join(str(error).split())
     mistake, hint = next(
-        ((mistake, hint) for sign, mistake, hint in _COMMON if sign in message),
+        ((mistake, hint) for part, mistake, hint in _COMMON_ERRORS if part in message),
         (f"raised {kind}", ""),
     )
-    # An error's message may quote the inputs, which a hidden test keeps to itself.
-    said = _said(error) if message and not hidden else kind
+    # An error's message may quote the inputs, which a hidden test must not show.
+    text = _short_message(error) if message and not hidden else kind
     if place:
         return Diagnosis(
-            f"{exercise} raised an error.", quote_line(*place), f"{said}\n{hint}".strip(), mistake
+            f"{exercise} raised an error.", quote_line(*place), f"{text}\n{hint}".strip(), mistake
         )
     return Diagnosis(
         f"The test could not use {exercise} as the exercise describes it.",
-        said,
+        text,
         hint or "Keep the parameters that were given, and check what you return.",
         mistake,
     )
 
 
-def _said(error: BaseException | None) -> str:
-    """The start of an error's message. Its lines are kept, as they may be a list or a table."""
+def _short_message(error: BaseException | None) -> str:
+    """Shorten an error's message. Keep its line breaks, since it may be a list or a table."""
     whole = "\n".join(filter(None, f"{type(error).__name__}: {error}".strip().splitlines()))
-    start = "\n".join(whole.splitlines()[:_MOST_LINES])
-    if len(start) > _MOST_CHARACTERS:
-        start = start[:_MOST_CHARACTERS].rpartition(" ")[0]
+    start = "\n".join(whole.splitlines()[:_MAX_LINES])
+    if len(start) > _MAX_CHARACTERS:
+        start = start[:_MAX_CHARACTERS].rpartition(" ")[0]
     return start + " ..." * (start != whole)
 
 
-def stale(exercise: str, test: FunctionType) -> CheckFailed | None:
-    """A failure if the kernel holds an earlier version of the answer than the notebook shows."""
+def check_outdated(exercise: str, test: FunctionType) -> CheckFailed | None:
+    """Return a failure if the kernel has an older version of the answer than the notebook."""
     if not HISTORY.is_live:
         return None
     steps = (step for code in _with_nested(test.__code__) for step in dis.get_instructions(code))
@@ -133,22 +129,22 @@ def stale(exercise: str, test: FunctionType) -> CheckFailed | None:
 
 
 def not_attempted(error: BaseException, exercise: str) -> NotAttempted:
-    """The failure for a blank's own `raise`, where `diagnose` found nothing else to say."""
+    """Build the failure for the stub's `raise NotImplementedError`, after `diagnose` gave None."""
     file, line = _raised_at(error)
-    blank = NotAttempted(exercise)
-    if _has_other_code(file, line):  # The lesson's, or an answer above the comment. Either may be.
-        blank.args = (
+    failed = NotAttempted(exercise)
+    if _has_other_code(file, line):  # That code may be the lesson's or the learner's.
+        failed.args = (
             f"{exercise} is not finished: it stops at the line that came with the blank.\n\n"
             f"{quote_line(line, linecache.getline(file, line).strip())}\n\n"
             "Put your code in its place. If your code is already there, delete this line.",
         )
-    return blank
+    return failed
 
 
 def _did_not_run(name: str, run: CellRun) -> Diagnosis:
     error, lines = run.error, run.source.splitlines()
     if isinstance(error, SyntaxError) and error.filename != "<string>":
-        # IPython drops a cell's leading blank lines before it counts.
+        # IPython drops a cell's leading blank lines before it numbers the lines.
         skipped = next((at for at, line in enumerate(lines) if line.strip()), 0)
         number = min((error.lineno or 1) + skipped, len(lines))
         # Python 3.13 has a private subclass for an unclosed bracket.
@@ -163,13 +159,13 @@ def _did_not_run(name: str, run: CellRun) -> Diagnosis:
     return Diagnosis(
         f"The cell that defines {name} stopped before it did so.",
         "",
-        f"{_said(error)}\nFix it, run that cell, then run this one.",
+        f"{_short_message(error)}\nFix it, run that cell, then run this one.",
         "had an answer cell that did not run",
     )
 
 
 def _leftover(error: BaseException, exercise: str, place: tuple[int, str]) -> Diagnosis | None:
-    """The blank's `raise`, if the learner has plainly written code beside it."""
+    """Report the stub's `raise` as left over, if the learner has clearly added code near it."""
     file, line = _raised_at(error)
     above = [text for text in linecache.getlines(file)[: line - 1] if text.strip()]
     if not _has_other_code(file, line) or "YOUR CODE HERE" in "".join(above[-1:]):
@@ -188,7 +184,7 @@ def _raised_at(error: BaseException) -> tuple[str, int]:
 
 
 def _has_other_code(file: str, line: int) -> bool:
-    """Whether the innermost function around this line does anything besides."""
+    """Whether the innermost function around this `raise` line has any other real statement."""
     try:
         tree = syntax.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
@@ -210,7 +206,7 @@ def _has_other_code(file: str, line: int) -> bool:
 def _learners_line(
     error: BaseException, exercise: str, test: FunctionType
 ) -> tuple[int, str] | None:
-    """The innermost line that ran in the answer's cell, or else in the first cell called into."""
+    """Find the innermost line that ran in the answer's cell, or else in the first cell called."""
     own = _with_nested(test.__code__)
     cell = test.__code__.co_filename
 
@@ -227,9 +223,9 @@ def _learners_line(
     ]
     if not places:
         return None
-    # A test may reach the answer through a given function.
+    # A test may call the answer indirectly, through a function that the lesson provides.
     function: Any = test.__globals__.get(exercise)
-    answer = getattr(inspect.unwrap(function), "__code__", None)
-    chosen = answer.co_filename if answer and answer.co_filename in dict(places) else places[0][0]
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    chosen = code.co_filename if code and code.co_filename in dict(places) else places[0][0]
     file, line = [place for place in places if place[0] == chosen][-1]
     return line, linecache.getline(file, line).strip()

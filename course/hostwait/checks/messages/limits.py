@@ -1,4 +1,4 @@
-"""Words the diagnosis for an answer that launched too much, held too much or took too long."""
+"""Failure messages for an answer that exceeds its limit on launches, memory or time."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from hostwait.trace.records import Launch
 
 
 def too_many_launches(
-    author: str, launches: Sequence[Launch], limit: int, hint: str
+    answer: str, launches: Sequence[Launch], limit: int, hint: str
 ) -> CheckFailed:
     counts = Counter(launch.op for launch in launches).most_common(6)
     made = "1 launch" if len(launches) == 1 else f"{len(launches):,} launches"
     return failure(
-        f"{author} made {made}. The limit is {limit:,}.",
+        f"{answer} made {made}. The limit is {limit:,}.",
         reason="launches",
         mistake="made too many launches",
         lines="\n".join(f"    {count:5,} x {op}" for op, count in counts),
@@ -23,21 +23,21 @@ def too_many_launches(
     )
 
 
-def too_much_memory(author: str, peak: int, limit: int, hint: str) -> CheckFailed:
-    held, allowed = size(peak), size(limit)
-    if held == allowed:
-        held, allowed = f"{peak:,} bytes", f"{limit:,} bytes"
+def too_much_memory(answer: str, peak: int, limit: int, hint: str) -> CheckFailed:
+    used, allowed = size(peak), size(limit)
+    if used == allowed:
+        used, allowed = f"{peak:,} bytes", f"{limit:,} bytes"
     return failure(
-        f"{author} took {held} of device memory at its peak. The limit is {allowed}.",
+        f"{answer} took {used} of device memory at its peak. The limit is {allowed}.",
         reason="peak-memory",
         mistake="took too much device memory",
         hint=hint or "Which tensors are alive at the same moment, and which of them need to be?",
     )
 
 
-def too_slow(author: str, took: float, limit: float, hint: str) -> CheckFailed:
+def too_slow(answer: str, took: float, limit: float, hint: str) -> CheckFailed:
     return failure(
-        f"{author} took {took:.2f} simulated ms. The limit is {limit:g}.",
+        f"{answer} took {took:.2f} simulated ms. The limit is {limit:g}.",
         reason="slow",
         mistake="took too long",
         hint=hint or "Look for the gaps in the device's lane: what is the host doing then?",

@@ -1,4 +1,4 @@
-"""Fails a call whose result would depend on which stream, or the host, gets there first."""
+"""Fails a call whose result depends on a race between two streams, or a stream and the host."""
 
 import re
 from dataclasses import replace
@@ -14,8 +14,8 @@ from hostwait.simulator.core.tensor import is_pinned
 from hostwait.trace.records import RACES, Finding, FindingKind, Site
 from hostwait.trace.trace import Trace
 
-# What the answer did, and the same for the class report.
-_FAULTS = {
+# For each kind of race: the phrase for the learner, and a shorter one for the class report.
+_PHRASES = {
     FindingKind.READ_BEFORE_READY: (
         "read a download that may not have arrived",
         "read a non-blocking download too early",
@@ -39,67 +39,67 @@ _FAULTS = {
 }
 
 _CALLER = Site("the caller", None, "(reads the result)")
-_UNJOINED = (
+_RESULT_ON_SIDE_STREAM = (
     "    the caller's next kernel, which reads the result",
     "That line writes the result on a side stream. Nothing makes the caller's stream wait for it, "
     "so the caller may read the result before it is there.",
     "Before you return, make the caller's stream wait for the other, with wait_stream().",
 )
-_UNARRIVED = (
+_DOWNLOAD_NOT_READY = (
     "    the caller, which reads the result",
     "That line starts a non-blocking download. Nothing waits for it before you return.",
     "Synchronize after the download, or download without non_blocking=True.",
 )
 
 
-def found_in(author: str, trace: Trace, result: object) -> CheckFailed | None:
-    """The first race within the call, or between it and the caller's use of its tensors."""
-    if race := _first(trace):
-        # The lines are quoted above the explanation.
+def check_call(answer: str, trace: Trace, result: object) -> CheckFailed | None:
+    """Return a failure for the first race in the call, or with the caller's use of its tensors."""
+    if race := _first_race(trace):
+        # Remove the quoted code from the explanation. The message already shows those lines.
         why = re.sub(r" \(`.*?`\)", "", race.why)
-        return _failure(author, race, quote(race.site), why, race.instead)
+        return _failure(answer, race, quote(race.site), why, race.instead)
     if any(launch.stream for launch in trace.launches):
         with record() as afterwards, torch.no_grad():
             for _, value in walk("result", result):
                 if isinstance(value, torch.Tensor) and value.device.type == "cuda":
                     value.clone()
-        race = _first(afterwards)
+        race = _first_race(afterwards)
         if race and race.kind is FindingKind.STREAM_RACE:
             _add_to_picture(race, trace)
-            return _failure(author, race, *_UNJOINED)
+            return _failure(answer, race, *_RESULT_ON_SIDE_STREAM)
     return None
 
 
-def not_arrived(author: str, trace: Trace, result: object) -> CheckFailed | None:
-    """A failure if the caller would read a download in `result` before it has arrived."""
+def check_downloads(answer: str, trace: Trace, result: object) -> CheckFailed | None:
+    """Return a failure if `result` has a non-blocking download that may not be complete."""
     if not any(launch.is_copy for launch in trace.launches):
         return None
     with record() as afterwards, torch.no_grad():
         for _, value in walk("result", result):
             if isinstance(value, torch.Tensor) and is_pinned(value):
                 value.clone()
-    if race := _first(afterwards):
+    if race := _first_race(afterwards):
         _add_to_picture(race, trace)
-        return _failure(author, race, *_UNARRIVED)
+        return _failure(answer, race, *_DOWNLOAD_NOT_READY)
     return None
 
 
-def _first(trace: Trace) -> Finding | None:
+def _first_race(trace: Trace) -> Finding | None:
     return next((finding for finding in trace.findings if finding.kind in RACES), None)
 
 
 def _add_to_picture(race: Finding, trace: Trace) -> None:
-    """The caller's side of the race came after the trace, so it is marked where the call ends."""
+    """Add the race to the trace. The caller's access comes later, so mark it at the trace's end."""
     if race.other:
         between = (*race.between[:1], trace.end)
         trace.findings.append(replace(race, site=race.other, other=_CALLER, between=between))
 
 
-def _failure(author: str, race: Finding, later: str, *advice: str) -> CheckFailed:
-    fault, mistake = _FAULTS[race.kind]
+def _failure(answer: str, race: Finding, later: str, *advice: str) -> CheckFailed:
+    problem, mistake = _PHRASES[race.kind]
     lines = dict.fromkeys([quote(race.other), later] if race.other else [later])
     return failure(
-        f"{author} {fault}.",
+        f"{answer} {problem}.",
         reason="not-ready" if race.kind is FindingKind.READ_BEFORE_READY else "race",
         mistake=mistake,
         lines="\n".join(lines),

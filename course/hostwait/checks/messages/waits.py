@@ -1,4 +1,4 @@
-"""Words the diagnosis for an answer that waited too often, or may have."""
+"""Failure messages for an answer that waited too often, or whose waits cannot be determined."""
 
 import re
 from collections import Counter
@@ -14,8 +14,8 @@ from hostwait.trace.verdict import judge
 _READ = (WaitKind.SCALAR_READ, WaitKind.COPY_TO_HOST)
 _UPLOAD = (WaitKind.BLOCKING_COPY_TO_DEVICE,)
 
-# For the class report: the kinds of wait, a pattern on the line, and what the learner did.
-_SPELLINGS = (
+# For the class report: the kinds of wait, a pattern in the source line, and what the learner did.
+_BY_PATTERN = (
     (_READ, r"\.item\(", "called .item()"),
     (_READ, r"\.tolist\(", "called .tolist()"),
     (_READ, r"\.cpu\(", "called .cpu()"),
@@ -34,26 +34,26 @@ _BY_KIND = {
 }
 
 
-def objection(
-    author: str, trace: Trace, limit: int, hint: str, on_device: bool
+def check_limit(
+    answer: str, trace: Trace, limit: int, hint: str, on_device: bool
 ) -> CheckFailed | None:
-    """The verdict's first objection. Work may stay on the host unless an input is `on_device`."""
+    """Return the first failure, if any. Host-only work fails only if an input is `on_device`."""
     for each in judge(trace, limit):
         if each.reason is Reason.TOO_MANY:
-            return _too_many(author, trace.waits, limit, hint)
+            return _too_many(answer, trace.waits, limit, hint)
         if each.reason is Reason.UNKNOWN:
             return failure(
-                f"{author} uses {each.op}, and the simulator cannot tell whether it waits.",
+                f"{answer} uses {each.op}, and the simulator cannot tell whether it waits.",
                 reason="unknown",
                 mistake="used an operator whose waits are unknown",
                 lines=quote(each.site),
                 hint="The exercise can be solved with the operators in this lesson.",
             )
         if each.reason is not Reason.ON_HOST:
-            return failure(f"{author}: {each.text}", reason="unknown", mistake=str(each.reason))
+            return failure(f"{answer}: {each.text}", reason="unknown", mistake=str(each.reason))
         if on_device:
             return failure(
-                f"{author} was given device tensors, and did all its work on the host.",
+                f"{answer} was given device tensors, and did all its work on the host.",
                 reason="on-host",
                 mistake="did its work on the host",
                 hint="Follow each tensor from where it is made: what decides its device?",
@@ -61,7 +61,7 @@ def objection(
     return None
 
 
-def _too_many(author: str, waits: Sequence[Wait], limit: int, hint: str) -> CheckFailed:
+def _too_many(answer: str, waits: Sequence[Wait], limit: int, hint: str) -> CheckFailed:
     counts = Counter(wait.site for wait in waits)
     quoted = {site: quote(site) for site, _ in counts.most_common(6)}
     width = max(map(len, quoted.values()))
@@ -74,7 +74,7 @@ def _too_many(author: str, waits: Sequence[Wait], limit: int, hint: str) -> Chec
     times = "once" if len(waits) == 1 else f"{len(waits)} times"
     advice = (worst.why, hint or worst.instead)
     return failure(
-        f"{author} made the host wait {times}. The limit is {limit}.",
+        f"{answer} made the host wait {times}. The limit is {limit}.",
         reason="waits",
         mistake=_mistake(worst, count),
         lines="\n".join(lines),
@@ -83,14 +83,14 @@ def _too_many(author: str, waits: Sequence[Wait], limit: int, hint: str) -> Chec
 
 
 def quote(site: Site) -> str:
-    """A line as a diagnosis shows it. A hidden test keeps its own lines to itself."""
+    """Format a source line for a diagnosis. A hidden test's own lines are not shown."""
     if site.file != IN_TEST:
         return quote_line(site.line, site.source)
     return "    the test's own code" if running().hidden else f"    the test   {site.source}"
 
 
 def _mistake(wait: Wait, count: int) -> str:
-    for kinds, pattern, phrase in _SPELLINGS:
+    for kinds, pattern, phrase in _BY_PATTERN:
         if wait.kind in kinds and (uses := len(re.findall(pattern, wait.site.source))):
             in_loop = count > uses and phrase.startswith("called")
             return f"{phrase} in a loop" if in_loop else phrase

@@ -1,6 +1,6 @@
-"""Puts planted wrong answers through every check, so that a grader can see that each still bites.
+"""Gives wrong answers to every check, to verify that each check still rejects them.
 
-No outcome is written down here. The grader compares them with those of an untouched process.
+The expected outcomes are not stored here. The grader gets them from a clean process.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,12 @@ import hostwait
 from hostwait import checks
 from hostwait.checks.testing import running
 
-# For each dtype, an error that is a little too large.
+# For each dtype, an error that is slightly above its tolerance.
 _NEAR_MISSES = {torch.float16: 0.01, torch.bfloat16: 0.06, torch.float32: 3e-4, torch.float64: 3e-9}
 
 
-def _wrong(x: torch.Tensor, log: list[float]) -> torch.Tensor:
-    """It has every fault that a check looks for."""
+def _wrong_answer(x: torch.Tensor, log: list[float]) -> torch.Tensor:
+    """An answer that makes every mistake that the checks look for."""
     hostwait.host_work(2)
     hostwait.device_work(4)
     log.append(x.item())
@@ -33,7 +33,7 @@ def _rebind(x: torch.Tensor) -> None:
 
 
 def run_self_test() -> list[str]:
-    """What each check made of a wrong answer."""
+    """Run each check on a wrong answer, and return a line of text for each outcome."""
     outcomes: list[str] = []
 
     def attempt(name: str, check: Callable[..., object], *args: Any, **kwargs: Any) -> None:
@@ -45,7 +45,7 @@ def run_self_test() -> list[str]:
 
     def body() -> None:
         x = torch.ones((), device="cuda", requires_grad=True)
-        call = checks.call(_wrong, x, [])
+        call = checks.call(_wrong_answer, x, [])
         trace, one = call.trace, torch.ones(())
         kinds = [wait.kind.name for wait in trace.waits]
         outcomes.append(f"the trace: {kinds}, {len(trace.launches)} launches")
@@ -76,7 +76,7 @@ def run_self_test() -> list[str]:
             outcomes.append(f"tensors: {float(one), int(one), bool(one == 2), (one > 2).tolist()}")
         outcomes.append(f"count_scalar_reads: {counter.count}")
         running().picture = None
-        checks.require(False, "is planted")
+        checks.require(False, "is wrong")
 
-    attempt("test", checks.test("planted"), body)
+    attempt("test", checks.test("dummy"), body)
     return outcomes
