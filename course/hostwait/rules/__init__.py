@@ -1,7 +1,7 @@
-"""Which operators make the host wait on CUDA: one table for every source of traces.
+"""The table of operators that make the host (CPU) wait for the GPU. Start with rule.py.
 
-Operators go by name, so the table needs no torch. The simulator asks beforehand whether a call will
-wait (`lookup`). A profiler trace or the hollow runtime has seen a wait, and asks why (`explain`).
+Operators are listed by name, so the table needs no torch. The simulator calls `lookup` to learn
+whether a call will wait. The audit calls `explain` to learn why a recorded wait happened.
 `python -m hostwait.rules` prints the table as the page docs/which-calls-wait.md.
 """
 

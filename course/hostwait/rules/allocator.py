@@ -1,4 +1,4 @@
-"""The wait of `empty_cache()`, which the allocator makes by itself when the device is full."""
+"""The rule for the wait when device memory is full and the allocator empties its cache."""
 
 from dataclasses import replace
 

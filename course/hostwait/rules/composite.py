@@ -1,7 +1,7 @@
-"""Waits that the simulator would never see as an operator.
+"""Rules for waits inside composite operators, which the simulator cannot observe.
 
-In these places PyTorch's C++ takes a detour for tensor subclasses, which reads no value. The
-simulator's tensors are a subclass, so it has to add the wait that a plain CUDA tensor gets.
+Here PyTorch's C++ has a separate path for tensor subclasses, and that path reads no value. The
+simulator's tensors are a subclass, so it must add the wait that a plain CUDA tensor would cause.
 """
 
 from hostwait.rules.rule import IN_BUILDS, Rule

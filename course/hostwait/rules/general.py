@@ -1,6 +1,6 @@
-"""Waits that no single operator shows. The simulator's machinery detects these itself.
+"""Rules for waits that do not belong to one operator. The simulator detects these directly.
 
-Their `ops` are Python spellings for the reference page: `lookup` never searches them.
+Their `ops` are Python examples for the reference page. `lookup` never searches them.
 """
 
 from hostwait.rules.rule import UPSTREAM_TEST, Judge, Rule
@@ -45,13 +45,13 @@ NON_BLOCKING_TO_PAGEABLE = Rule(
     instead="Make the destination with pin_memory=True, and synchronize before you read it.",
     evidence="CUDA Runtime API 11.1, API synchronization behavior "
     "(later manuals say that it might wait)",
-    judge=Judge.SOURCE,  # The hollow runtime takes this from the same manual.
+    judge=Judge.SOURCE,  # The hollow runtime is based on the same manual, so it cannot confirm.
 )
 NON_BLOCKING_TO_STRIDED = Rule(
     ("pinned[:, 0].copy_(x, non_blocking=True)",),
     WaitKind.COPY_TO_HOST,
     condition="the destination is not contiguous, nor laid out like `x`",
-    judge=Judge.SOURCE,  # The CUDA build shows the detour. That it blocks is the rule above.
+    judge=Judge.SOURCE,  # The CUDA build shows the extra copy. The rule above says it blocks.
     why="A copy moves one stretch of memory, so this one goes through a tensor that is not pinned.",
     instead="Copy into a contiguous part of the pinned tensor, such as a row.",
     evidence=_COPY,

@@ -1,4 +1,4 @@
-"""Linear algebra. PyTorch's own checks can be read, but what cuSOLVER does inside cannot."""
+"""Rules for linear algebra. They cover PyTorch's own checks, but not cuSOLVER's internals."""
 
 import math
 
@@ -12,13 +12,13 @@ _EX_FORMS = (
     "linalg_ldl_factor_ex",
     "linalg_lu_factor_ex",
 )
-_LU_ALONE = ("_linalg_det", "_linalg_slogdet", "linalg_lu")
+_LU_BASED = ("_linalg_det", "_linalg_slogdet", "linalg_lu")
 _STATUS = "The host reads the solver's status so that a failure can raise at once."
 _NO_EX_FORM = "There is no form without the check, so put many matrices in one call."
 _LU_SOURCE = "aten/src/ATen/native/cuda/linalg/BatchLinearAlgebra.cpp, lu_factor"
 
 
-def _has_values(arguments: Arguments) -> bool:
+def _is_not_empty(arguments: Arguments) -> bool:
     matrices = (arguments[name] for name in ("A", "self", "LD", "B") if name in arguments)
     return all(matrix.numel() > 0 for matrix in matrices)
 
@@ -57,7 +57,7 @@ RULES = (
         calls=tuple(
             f"torch.linalg.{call}" for call in ("svd(a)", "eigh(a)", "pinv(a)", "matrix_norm(a, 2)")
         ),
-        when=_has_values,
+        when=_is_not_empty,
         why="The host checks that the decomposition converged before the call returns.",
         instead=_NO_EX_FORM,
         evidence=f"the docstrings of svdvals, eigh and pinv; {IN_BUILDS}",
@@ -74,7 +74,7 @@ RULES = (
         ("linalg_matrix_sqrth", "linalg_polar"),
         WaitKind.ERROR_CHECK,
         calls=("torch.linalg.matrix_sqrth(a)", "torch.linalg.polar(a)"),
-        when=_has_values,
+        when=_is_not_empty,
         since=(2, 14),
         why="These are built on eigh and svd, whose status the host checks.",
         instead=_NO_EX_FORM,
@@ -93,13 +93,13 @@ RULES = (
         ("linalg_ldl_solve",),
         WaitKind.EXPLICIT,
         calls=("torch.linalg.ldl_solve(factors, pivots, b)",),
-        when=_has_values,
+        when=_is_not_empty,
         why="PyTorch itself synchronizes the device inside this solver.",
         instead="Use torch.linalg.solve_ex.",
         evidence=f"ldl_solve_cusolver, {IN_BUILDS}",
     ),
     Rule(
-        ("_linalg_solve_ex", "linalg_inv_ex", "linalg_lu_factor_ex", *_LU_ALONE),
+        ("_linalg_solve_ex", "linalg_inv_ex", "linalg_lu_factor_ex", *_LU_BASED),
         WaitKind.EXPLICIT,
         calls=("torch.linalg.inv_ex(a)", "torch.linalg.det(a)", "torch.linalg.lu_factor_ex(a)"),
         when=_lu_uses_magma,
@@ -135,7 +135,7 @@ RULES = (
         evidence="their docstrings promise nothing",
     ),
     Rule(
-        (*_EX_FORMS, *_LU_ALONE, "linalg_lu_solve"),  # solve_ex is lu_factor_ex, then lu_solve.
+        (*_EX_FORMS, *_LU_BASED, "linalg_lu_solve"),  # solve_ex is lu_factor_ex, then lu_solve.
         None,
         calls=tuple(
             f"torch.linalg.{call}"

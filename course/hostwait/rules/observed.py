@@ -1,4 +1,4 @@
-"""Finds the rule for a wait that has been seen, in a profiler trace or on the hollow runtime."""
+"""Finds the rule that explains a wait recorded by the profiler or by the hollow runtime."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ UNEXPLAINED = Rule(
     evidence="",
     judge=Judge.SOURCE,
 )
-_ASKED_FOR = {
+_EXPLICIT_WAITS = {
     "stream": general.SYNCHRONIZE_STREAM,
     "event": general.SYNCHRONIZE_EVENT,
     "device": general.SYNCHRONIZE_DEVICE,
@@ -25,27 +25,27 @@ _ASKED_FOR = {
 
 
 def explain(operators: Sequence[str], copy: str = "", scope: str = "device") -> Rule:
-    """Why the host waited inside `operators`, which run from the outermost to the innermost.
+    """Return the rule that explains a wait inside `operators`. Its `kind` is never None.
 
-    They are named as the profiler names them: "aten::nonzero", "ProdBackward0". `copy` holds "HtoD"
-    or "DtoH" if such a copy came just before the wait. `scope` is what was waited for: a "stream",
-    an "event" or the "device". The rule's `kind` is never None.
+    `operators` has the profiler's names, outermost first: "aten::nonzero", "ProdBackward0". `copy`
+    contains "HtoD" or "DtoH" if such a copy came just before the wait. `scope` is what the host
+    waited for: a "stream", an "event" or the "device".
     """
     uploads, downloads = "HtoD" in copy, "DtoH" in copy
-    # The outermost operator that is known to wait decides: an error check also reads a scalar.
+    # Use the outermost operator that is known to wait: an error check contains a scalar read.
     for operator in operators:
         rules = _waiting_rules(operator)
-        alike = [r for r in rules if (r.kind is WaitKind.BLOCKING_COPY_TO_DEVICE) == uploads]
-        # Indexing and the like wait in one way only. Another wait inside them has another cause.
-        fitting = alike or [rule for rule in rules if uploads and not rule.seen_in]
-        if fitting:
-            # A solver may read its status, which takes a copy, or only synchronize.
-            return min(fitting, key=lambda r: (r.kind is WaitKind.EXPLICIT) == bool(copy))
+        same_kind = [r for r in rules if (r.kind is WaitKind.BLOCKING_COPY_TO_DEVICE) == uploads]
+        # A rule with `seen_in`, as for indexing, explains only waits of its own kind.
+        candidates = same_kind or [rule for rule in rules if uploads and not rule.seen_in]
+        if candidates:
+            # A solver either copies its status or only synchronizes. `copy` tells us which.
+            return min(candidates, key=lambda r: (r.kind is WaitKind.EXPLICIT) == bool(copy))
     if uploads:
         return general.COPY_TO_DEVICE
     if downloads:
         return general.COPY_TO_HOST
-    return UNEXPLAINED if operators else _ASKED_FOR[scope]
+    return UNEXPLAINED if operators else _EXPLICIT_WAITS[scope]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The table of waits as a Markdown page. It is the same on every version of torch."""
+"""Formats the table of waits as a Markdown page. The page is the same for every torch version."""
 
 from collections.abc import Iterable, Sequence
 
@@ -52,7 +52,7 @@ _KINDS = {
     ),
 }
 
-_UNSETTLED = """\
+_UNKNOWN_NOTE = """\
 The simulator lists these as unknown, and does not count them as waits. It does the same for an
 operator from outside ATen, and for one without a rule that samples, belongs to `torch.linalg`, or
 is tagged by PyTorch as depending on data."""
@@ -91,13 +91,13 @@ def _versions(rule: Rule) -> str:
     return " ".join(f"{word} torch {v[0]}.{v[1]}" for word, v in bounds if v is not None)
 
 
-def _spellings(rule: Rule) -> list[str]:
+def _code_spans(rule: Rule) -> list[str]:
     return [f"`{call}`" for call in rule.calls or rule.ops]
 
 
 def _call(rule: Rule) -> str:
     limits = ", ".join(filter(None, (rule.condition and f"if {rule.condition}", _versions(rule))))
-    return "<br>".join(_spellings(rule) + ([f"*{limits}*"] if limits else []))
+    return "<br>".join(_code_spans(rule) + ([f"*{limits}*"] if limits else []))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -106,29 +106,29 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
-def _prose(text: str) -> str:
-    """Keeps the underscores and stars in a rule's plain sentence from turning into emphasis."""
+def _escape(text: str) -> str:
+    """Escape underscores and asterisks, so that Markdown does not read them as emphasis."""
     return text.replace("_", "\\_").replace("*", "\\*")
 
 
 def page() -> str:
     parts = [_OPENING]
     for kind, (title, remark) in _KINDS.items():
-        rows = [(_call(r), _prose(r.why), _prose(r.instead)) for r in ALL_RULES if r.kind is kind]
+        rows = [(_call(r), _escape(r.why), _escape(r.instead)) for r in ALL_RULES if r.kind is kind]
         parts += [
             f"## {title}",
             f"A trace calls this kind `{kind}`. {remark}",
             _table(("Call", "Why it waits", "Instead"), rows),
         ]
-    free = [(_call(r), _prose(r.why)) for r in ALL_RULES if r.kind is None and not r.unknown]
-    unknown = [(_call(r), _prose(r.why)) for r in ALL_RULES if r.unknown]
-    evidence = [(_spellings(r)[0], r.judge, _prose(r.evidence)) for r in ALL_RULES]
+    free = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.kind is None and not r.unknown]
+    unknown = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.unknown]
+    evidence = [(_code_spans(r)[0], r.judge, _escape(r.evidence)) for r in ALL_RULES]
     parts += [
         "## Calls that do not wait",
         "Arithmetic, reductions, views, casts, `.detach()` and `.shape` do not, and nor do these.",
         _table(("Call", "Why not"), free),
         "## Not settled",
-        _UNSETTLED,
+        _UNKNOWN_NOTE,
         _table(("Call", "What is known"), unknown),
         "## Differences between versions",
         "From torch 2.14, `torch.normal` with a tensor as `std` no longer waits, and nor does "

@@ -1,4 +1,4 @@
-"""Calls that the CPU accepts and CUDA refuses. `make conformance` asks the CUDA build for them."""
+"""Calls that work on the CPU but raise an error on CUDA. `make conformance` writes the table."""
 
 import json
 from collections.abc import Mapping
@@ -11,13 +11,13 @@ FILE = Path(__file__).with_suffix(".json")
 
 class Refusal(NamedTuple):
     op: str
-    when: Mapping[str, Any]  # The traits that the call must have: "dtypes", or an argument's value.
+    when: Mapping[str, Any]  # What the call must match: "dtypes", or an argument's value.
     type: str  # The name of the exception.
     message: str
 
 
 def family(operator: str) -> str:
-    """Gives "addmm" for "aten::addmm_" and "aten::addmm.out": they share a kernel."""
+    """Return the name shared by an operator's variants: "aten::addmm_" gives "addmm"."""
     return operator.removeprefix("aten::").partition(".")[0].removesuffix("_")
 
 
@@ -27,7 +27,7 @@ def _table() -> dict[str, Any]:
 
 
 def judged_on() -> str:
-    """The version of torch that gave the table."""
+    """Return the version of torch whose CUDA build the table was generated from."""
     return _table()["torch"]
 
 

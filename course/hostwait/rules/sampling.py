@@ -1,4 +1,4 @@
-"""Operators that draw random numbers."""
+"""Rules for operators that draw random numbers."""
 
 from hostwait.rules.rule import (
     IN_BUILDS,
@@ -13,13 +13,13 @@ from hostwait.trace.records import WaitKind
 
 _TENSOR_STD = ("normal.Tensor_Tensor", "normal.float_Tensor")
 _STD_CHECK = "ATen/native/DistributionTemplates.h, CHECK_NORMAL_TENSOR_STD"
-_DRAWS = """
+_RANDOM_OPS = """
     bernoulli bernoulli_ binomial cauchy cauchy_ exponential exponential_ geometric geometric_
     log_normal log_normal_ normal normal_ normal_functional poisson rand rand_like randint
     randint_like randn randn_like random random_ randperm uniform uniform_ _sample_dirichlet
     _standard_gamma
 """
-_LAYERS = """
+_RANDOM_LAYER_OPS = """
     native_dropout _fused_dropout rrelu_with_noise rrelu_with_noise_ rrelu_with_noise_functional
     _cudnn_attention_backward _cudnn_attention_forward _efficient_attention_forward
     _fill_mem_eff_dropout_mask_ _flash_attention_forward _flash_attention_forward_no_dropout_inplace
@@ -69,14 +69,14 @@ RULES = (
         evidence=f"multinomial_out calls _assert_async, {IN_BUILDS}",
     ),
     Rule(
-        tuple(_DRAWS.split()),
+        tuple(_RANDOM_OPS.split()),
         None,
         calls=("torch.randn(n, device='cuda')", "torch.randperm(n, device='cuda')", "x.uniform_()"),
         why="The host keeps the generator's state and a kernel draws the numbers.",
         evidence=f"{UPSTREAM_TEST}; {NOT_IN_BUILDS}",
     ),
     Rule(
-        tuple(_LAYERS.split()),
+        tuple(_RANDOM_LAYER_OPS.split()),
         None,
         calls=("F.dropout(x)", "F.scaled_dot_product_attention(q, k, v)"),
         why="Their random numbers are drawn by kernels too.",

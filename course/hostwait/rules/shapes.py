@@ -1,4 +1,4 @@
-"""Operators whose result has a shape that may depend on the values."""
+"""Rules for operators whose result has a shape that may depend on the values."""
 
 from hostwait.rules.rule import IN_BUILDS, NOT_IN_BUILDS, UPSTREAM_TEST, Arguments, Rule
 from hostwait.trace.records import WaitKind
@@ -6,7 +6,7 @@ from hostwait.trace.records import WaitKind
 _ISIN = ("isin.Tensor_Tensor", "isin.Scalar_Tensor")
 
 
-def _has_values(arguments: Arguments) -> bool:
+def _is_not_empty(arguments: Arguments) -> bool:
     return arguments["self"].numel() > 0
 
 
@@ -28,7 +28,7 @@ RULES = (
         ("_unique", "_unique2", "unique_consecutive", "unique_dim", "unique_dim_consecutive"),
         WaitKind.DATA_DEPENDENT_SHAPE,
         calls=("x.unique()", "x.unique_consecutive()"),
-        when=_has_values,
+        when=_is_not_empty,
         why="The host needs the number of distinct values to size the result.",
         instead="If the values have a known range, count them with scatter_add_.",
         evidence=f"compute_unique and unique_dim_cuda_template, {IN_BUILDS}",
@@ -37,7 +37,7 @@ RULES = (
         ("bincount",),
         WaitKind.DATA_DEPENDENT_SHAPE,
         calls=("torch.bincount(labels)", "torch.bincount(labels, minlength=n)"),
-        when=_has_values,
+        when=_is_not_empty,
         why="The host reads the largest value to learn the number of bins, even with minlength.",
         instead="Add ones into a tensor of known size with scatter_add_.",
         evidence=f"_bincount_cuda_template, {IN_BUILDS}",

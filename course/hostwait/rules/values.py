@@ -1,4 +1,4 @@
-"""Operators that move a value between the host and the device without looking like a copy."""
+"""Rules for operators that may move a value between host and device without an explicit copy."""
 
 from hostwait.rules.rule import (
     IN_BUILDS,
@@ -12,7 +12,7 @@ from hostwait.rules.rule import (
 )
 from hostwait.trace.records import WaitKind
 
-_LONGEST_FUSED_MODE = 2048  # Two values for each of a block's 1,024 threads.
+_MAX_FUSED_MODE_LENGTH = 2048  # Two values for each of a block's 1,024 threads.
 
 
 def _compares_values(arguments: Arguments) -> bool:
@@ -24,7 +24,7 @@ def _compares_values(arguments: Arguments) -> bool:
 
 def _has_long_slices(arguments: Arguments) -> bool:
     values = arguments["self"]
-    return values.dim() > 0 and values.shape[arguments["dim"]] > _LONGEST_FUSED_MODE
+    return values.dim() > 0 and values.shape[arguments["dim"]] > _MAX_FUSED_MODE_LENGTH
 
 
 RULES = (
@@ -101,8 +101,8 @@ RULES = (
         WaitKind.SCALAR_READ,
         calls=("x.mode(dim)",),
         when=_has_long_slices,
-        judge=Judge.SOURCE,  # The hollow runtime cannot finish this path.
-        condition=f"`dim` is longer than {_LONGEST_FUSED_MODE:,}",
+        judge=Judge.SOURCE,  # The hollow runtime cannot run this code path to its end.
+        condition=f"`dim` is longer than {_MAX_FUSED_MODE_LENGTH:,}",
         why="Long rows are handled one at a time, and the host reads each row's result.",
         instead="For small integers, count them with scatter_add_ and take the argmax.",
         evidence=f"aten/src/ATen/native/cuda/TensorModeKernel.cpp, mode_kernel_impl; {IN_BUILDS}",
