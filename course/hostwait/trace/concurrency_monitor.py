@@ -1,4 +1,4 @@
-"""Watches for what a trace cannot show: threads that crash, and work that leaves the process."""
+"""Detects what a trace cannot show: threads that crash, and work done in child processes."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Child(NamedTuple):
 
     command: list[str]  # Empty for a child of multiprocessing.
     environment: Mapping[str, str]
-    is_rank: bool  # One of a job's processes, which is there to use a GPU.
+    is_rank: bool  # Whether it is a rank of a distributed job, and so is expected to use a GPU.
 
 
 class ConcurrencyMonitor:
@@ -40,13 +40,13 @@ class ConcurrencyMonitor:
 
 @contextmanager
 def watching(trace: Trace) -> Iterator[list[Objection]]:
-    """For a block whose children are not audited. The list is filled when the block ends."""
+    """Monitors a block whose child processes are not audited. The list is filled at its end."""
     gaps: list[Objection] = []
-    with witnessing() as witness:
+    with witnessing() as monitor:
         yield gaps
-    gaps += witness.crashes.values()
-    # Beside work on the device, a helper process is taken to be preparing data.
-    if any(child.is_rank or not trace.launches for child in witness.children):
+    gaps += monitor.crashes.values()
+    # If this process used the device, assume that a child that is not a rank only prepares data.
+    if any(child.is_rank or not trace.launches for child in monitor.children):
         text = (
             "The work may have run in a child process, whose waits were not counted. "
             "Put the limit inside the child, or use `hostwait audit`, which follows children."
@@ -56,15 +56,15 @@ def watching(trace: Trace) -> Iterator[list[Objection]]:
 
 @contextmanager
 def witnessing() -> Iterator[ConcurrencyMonitor]:
-    witness = ConcurrencyMonitor()
+    monitor = ConcurrencyMonitor()
     with ExitStack() as undo:
-        _watch_threads(witness, undo)
-        _watch_children(witness, undo)
-        yield witness
+        _watch_threads(monitor, undo)
+        _watch_children(monitor, undo)
+        yield monitor
 
 
 def describe(error: BaseException) -> tuple[str, Site]:
-    """Such as "KeyError: 'x', at train.py:4", and that line: the last that the user wrote."""
+    """Returns text such as "KeyError: 'x', at train.py:4", and the user's innermost line."""
     frames = traceback.extract_tb(error.__traceback__)
     last = next((f for f in reversed(frames) if not is_library(f.filename)), None)
     site = Site(last.filename, last.lineno, last.line or "") if last else Site()
@@ -80,14 +80,14 @@ def describe(error: BaseException) -> tuple[str, Site]:
     return f"{type(error).__name__}{': ' * bool(message)}{message}{where}", site
 
 
-def before(undo: ExitStack, owner: Any, name: str, notice: Callable[..., object]) -> None:
-    """Until `undo` closes, `notice` sees the arguments of each call of `owner.name` first."""
+def before(undo: ExitStack, owner: Any, name: str, hook: Callable[..., object]) -> None:
+    """Until `undo` closes, calls `hook` before each call of `owner.name`, with its arguments."""
     real = getattr(owner, name)
     is_on = True
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_on:
-            notice(*args, **kwargs)
+            hook(*args, **kwargs)
         return real(*args, **kwargs)
 
     @undo.callback
@@ -101,58 +101,58 @@ def before(undo: ExitStack, owner: Any, name: str, notice: Callable[..., object]
     setattr(owner, name, call)
 
 
-def _watch_threads(witness: ConcurrencyMonitor, undo: ExitStack) -> None:
+def _watch_threads(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
     def crashed(key: object, error: BaseException | None) -> None:
         if error is not None and not (isinstance(error, SystemExit) and not error.code):
             what, site = describe(error)
             text = f"A thread failed with {what}. Its remaining waits are unknown."
-            witness.crashes[key] = Objection(Reason.CRASH, text, site)
+            monitor.crashes[key] = Objection(Reason.CRASH, text, site)
 
     def uncaught(args: Any) -> None:
         crashed(args.thread, args.exc_value)
 
     def starting(thread: threading.Thread) -> None:
-        # Logging libraries replace the hook, and not all of them call the one before.
+        # Logging libraries replace the hook, and not all of them call the previous hook.
         if threading.excepthook not in hooks:
             before(undo, threading, "excepthook", uncaught)
             hooks.append(threading.excepthook)
 
-    def collected(future: Future, timeout: float | None = None) -> None:
+    def result_read(future: Future, timeout: float | None = None) -> None:
         seen.add(future)
-        witness.crashes.pop(future, None)
+        monitor.crashes.pop(future, None)
 
     def failed(future: Future, exception: BaseException | None) -> None:
-        # An error that nothing raised only says that a pool has dropped the task, as Inductor's
+        # An error that was never raised only means that a pool dropped the task, as Inductor's
         # does with its warm-up at exit.
         was_raised = exception is not None and (exception.__traceback__ or exception.__cause__)
         if was_raised or isinstance(exception, BrokenExecutor):
             crashed(future, exception)
-        if future in seen:  # Checked afterwards, as another thread may be asking just now.
-            witness.crashes.pop(future, None)
+        if future in seen:  # Checked afterwards, as another thread may be reading the result now.
+            monitor.crashes.pop(future, None)
 
     hooks: list[object] = []
     seen: WeakSet[Future] = WeakSet()
     starting(threading.current_thread())
     before(undo, threading.Thread, "start", starting)
-    # A pool keeps a task's error in its future, where it is lost unless someone asks.
+    # A pool keeps a task's error in its future, where it is lost unless the result is read.
     before(undo, Future, "set_exception", failed)
-    before(undo, Future, "result", collected)
-    before(undo, Future, "exception", collected)
+    before(undo, Future, "result", result_read)
+    before(undo, Future, "exception", result_read)
 
 
-def _watch_children(witness: ConcurrencyMonitor, undo: ExitStack) -> None:
+def _watch_children(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
     def process(child: BaseProcess) -> None:
         module = getattr(getattr(child, "_target", None), "__module__", None) or ""
         if not module.startswith("torch.utils.data"):
             is_rank = module.startswith("torch.multiprocessing")
-            witness.children.append(Child([], dict(os.environ), is_rank))
+            monitor.children.append(Child([], dict(os.environ), is_rank))
 
     def program(*args: Any, **kwargs: Any) -> None:
         try:
             given = _POPEN.bind(*args, **kwargs).arguments
             command = _words(given["args"])
         except (TypeError, ValueError):
-            return  # Popen has its own error for that.
+            return  # Popen itself raises an error for bad arguments.
         if any("_inductor" in word and "compile_worker" in word for word in command[:2]):
             return  # Inductor's pool compiles kernels, and launches none.
         if any(_PYTHON.fullmatch(os.path.basename(word)) for word in command[:1]):
@@ -160,7 +160,7 @@ def _watch_children(witness: ConcurrencyMonitor, undo: ExitStack) -> None:
             is_rank = "LOCAL_RANK" in environment or any(
                 "torchrun" in word or word == "torch.distributed.run" for word in command[:3]
             )
-            witness.children.append(Child(command, dict(environment), is_rank))
+            monitor.children.append(Child(command, dict(environment), is_rank))
 
     before(undo, BaseProcess, "start", process)
     before(undo, subprocess.Popen, "__init__", program)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-DISPATCH = 6.0  # Python and the dispatcher, for any operator.
+DISPATCH = 6.0  # The time in Python and the dispatcher, for any operator.
 LAUNCH = 6.0  # Handing one kernel to the driver.
 KERNEL = 2.0  # The shortest kernel.
 WAKE = 12.0  # From the end of the awaited work until the host runs again.
@@ -26,7 +26,7 @@ Flops = Callable[[Sequence[Any], Any], int]
 
 
 def on_grid(duration: float) -> float:
-    """Sums of quarters are exact, so a trace is the same whenever in a session it is taken."""
+    """Rounds to 0.25 µs. Such floats add exactly, so a trace does not depend on its start time."""
     return round(duration * 4) / 4
 
 
@@ -40,7 +40,7 @@ def transfer_time(moved_bytes: int) -> float:
     return on_grid(max(KERNEL, moved_bytes / LINK_BYTES))
 
 
-def _product(left: int) -> Flops:
+def _matmul(left: int) -> Flops:
     return lambda args, out: 2 * out.numel() * args[left].shape[-1]
 
 
@@ -61,8 +61,8 @@ def _attention(query: int, products: int) -> Flops:
 
 
 FLOPS: dict[str, Flops] = {
-    **dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm"], _product(0)),
-    **dict.fromkeys(["addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_"], _product(1)),
+    **dict.fromkeys(["mm", "bmm", "mv", "dot", "_int_mm"], _matmul(0)),
+    **dict.fromkeys(["addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_"], _matmul(1)),
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
     "_scaled_dot_product_flash_attention_for_cpu": _attention(0, products=2),

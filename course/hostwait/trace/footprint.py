@@ -1,4 +1,4 @@
-"""What held a device's memory at its peak, or when an allocation failed."""
+"""Records of what used a device's memory at its peak, or when an allocation failed."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ class MemoryPurpose(StrEnum):
     PARAMETERS = "parameters"  # And buffers.
     GRADIENTS = "gradients"
     OPTIMIZER_STATE = "optimizer state"
-    OPTIMIZER_SCRATCH = "optimizer scratch"  # Made and dropped within a step.
+    OPTIMIZER_SCRATCH = "optimizer scratch"  # Allocated and freed within a step.
     ACTIVATIONS = "activations"  # And all else: inputs, caches, backward's temporaries.
 
 
 class Holder(NamedTuple):
-    """The blocks of one part that one line had allocated."""
+    """The live blocks that one line allocated for one purpose."""
 
     size: int
     blocks: int
@@ -35,5 +35,5 @@ class Footprint(NamedTuple):
     holders: tuple[Holder, ...]  # The largest first.
     ran_out: bool  # Whether an allocation failed. The program may have caught the error.
     is_known: bool = True  # False if a placeholder chose a branch, or a shape with no worst case.
-    is_worst_case: bool = False  # Whether a mask of placeholders was taken to keep everything.
-    at_failure: Footprint | None = None  # The same figures at the last such failure.
+    is_worst_case: bool = False  # Whether a placeholder mask was assumed to select every element.
+    at_failure: Footprint | None = None  # The same figures at the last failed allocation.

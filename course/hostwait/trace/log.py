@@ -1,6 +1,6 @@
-"""What a program asked of its devices, in order and with no times.
+"""The log: the requests that a program made to its devices, in order and without times.
 
-`replay` works the times out from it, and `races` what it left unordered. Costs are in microseconds.
+`replay` computes the times from it, and `races` finds races in it. Costs are in microseconds.
 """
 
 from __future__ import annotations
@@ -40,23 +40,24 @@ class Kernel(NamedTuple):
 
 
 class EventRecord(NamedTuple):
-    """From now on the event stands for the work that is on the stream so far."""
+    """`event.record()`: the event completes when the stream's work so far is done."""
 
     event: int
     stream: Stream
 
 
 class StreamWaitEvent(NamedTuple):
-    """Later work on the stream starts after the event. One never recorded is long done."""
+    """Later work on the stream starts after the event. An unrecorded event counts as done."""
 
     stream: Stream
     event: int
 
 
 class Sync(NamedTuple):
-    """The host stands until a stream, an event, a device or else everything is done.
+    """The host blocks until a stream, an event or a device is done (all devices, by default).
 
-    With no cause it is not a wait: the host only learns that the work is done, as from a query.
+    With no cause it does not count as a wait: the host only learns, as from a query, that the
+    work is done.
     """
 
     cause: Cause | None
@@ -67,7 +68,7 @@ class Sync(NamedTuple):
 
 
 class Allocate(NamedTuple):
-    """A block of device memory is taken from the stream's pool. No number is used twice."""
+    """A block of device memory is taken from the stream's pool. Block numbers are never reused."""
 
     block: int
     size: int
@@ -141,7 +142,7 @@ _CHUNK = 1024
 
 @dataclass(frozen=True)
 class InitialState:
-    """What was under way when a log began."""
+    """The pending work, live memory and open ranges at the time when a log began."""
 
     backlog: tuple[Launch, ...] = ()
     streams: Mapping[Stream, float] = field(default_factory=dict)  # When each will be done.
@@ -151,14 +152,14 @@ class InitialState:
 
 
 class Log:
-    """A list of entries that only grows. An audit holds millions, so the older ones are packed."""
+    """An append-only list of entries. An audit has millions, so older ones are compressed."""
 
     def __init__(self, start: float = 0.0, opening: InitialState | None = None) -> None:
         self.start = start
         self.opening = opening or InitialState()
         self._packed: list[bytes] = []
         self._latest: list[Entry] = []
-        self._forgotten = 0  # Entries before the first chunk.
+        self._dropped = 0  # Entries before the first chunk.
 
     def append(self, entry: Entry) -> None:
         self.extend((entry,))
@@ -176,13 +177,13 @@ class Log:
             self._latest = []
 
     def forget(self) -> None:
-        """Drops the older entries, which nobody may ask for again. The rest keep their numbers."""
-        self._forgotten += len(self._packed) * _CHUNK
+        """Drops the compressed entries permanently. The other entries keep their indices."""
+        self._dropped += len(self._packed) * _CHUNK
         self._packed = []
 
     def since(self, index: int) -> Iterator[Entry]:
-        """The entries from this one to what is now the last."""
-        first, skipped = divmod(index - self._forgotten, _CHUNK)
+        """The entries from `index` to the current end of the log."""
+        first, skipped = divmod(index - self._dropped, _CHUNK)
         if first < 0:
             raise IndexError(f"Entry {index} of the log is no longer kept.")
         chunks: list[bytes | list[Entry]] = [*self._packed, list(self._latest)]
@@ -192,11 +193,11 @@ class Log:
         return self.since(0)
 
     def __len__(self) -> int:
-        return self._forgotten + len(self._packed) * _CHUNK + len(self._latest)
+        return self._dropped + len(self._packed) * _CHUNK + len(self._latest)
 
 
 class Window(Log):
-    """What another log gains from now until `close`. The two share their packed entries."""
+    """A view of the entries added to another log from now until `close`. It shares the chunks."""
 
     def __init__(
         self, source: Log, catch_up: Callable[[], None], start: float, opening: InitialState
@@ -209,9 +210,9 @@ class Window(Log):
         if self._source is not None:
             source, catch_up = self._source
             catch_up()
-            chunk, skipped = divmod(self._first - source._forgotten, _CHUNK)
+            chunk, skipped = divmod(self._first - source._dropped, _CHUNK)
             self._packed, self._latest = source._packed[chunk:], list(source._latest)
-            self._forgotten = -skipped
+            self._dropped = -skipped
 
     def close(self) -> None:
         self._refresh()

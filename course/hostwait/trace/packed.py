@@ -15,10 +15,10 @@ _Record = TypeVar("_Record")
 
 
 class _Packed(Sequence[_Record]):
-    """A list of records that differ mostly in their times. An audit may hold millions."""
+    """Stores each record as its times and a "head": its other fields, which records share."""
 
-    _TIMES: ClassVar[int]  # For each record.
-    catch_up: Callable[[], None] | None = None  # Adds what a recording still owes.
+    _TIMES: ClassVar[int]  # The number of times in each record.
+    catch_up: Callable[[], None] | None = None  # Appends the records that are still pending.
 
     def __init__(self, records: Iterable[_Record] = ()) -> None:
         self._heads: list[tuple] = []
@@ -35,7 +35,7 @@ class _Packed(Sequence[_Record]):
     def _unpack(self, head: tuple, times: Sequence[float]) -> _Record: ...
 
     def pack(self, head: tuple, times: tuple[float, ...]) -> None:
-        """`append` for a caller in a hurry: a record's other fields, and then its times."""
+        """A faster `append`, which takes a record already split into its head and its times."""
         number = self._head_numbers.get(head)
         if number is None:
             number = self._head_numbers[head] = len(self._heads)

@@ -43,12 +43,12 @@ RACES = frozenset(
 )
 
 
-UNKNOWN_RACE = "It is unknown whether there is a race"  # How a trace's note of that begins.
+UNKNOWN_RACE = "It is unknown whether there is a race"  # The start of a note in a trace.
 GRAPH_REPLAY = "graph replay"  # The `op` of the one launch that runs all of a graph's kernels.
 
 
 class Site(NamedTuple):
-    """The user's own line. A profiler trace may not know it."""
+    """A line of the user's code. In a trace from the profiler, it may be unknown."""
 
     file: str | None = None  # A path, or "Cell In[7]" in a notebook.
     line: int | None = None
@@ -57,7 +57,7 @@ class Site(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One call on the way from the user's line to a wait."""
+    """One frame of the call stack between the user's line and a wait."""
 
     file: str
     line: int
@@ -66,7 +66,7 @@ class Frame(NamedTuple):
 
 
 class Cause(NamedTuple):
-    """A wait without its times. Those of a loop all have the same one."""
+    """A wait without its times. Waits that repeat in a loop share one cause."""
 
     kind: WaitKind
     op: str
@@ -94,7 +94,7 @@ class _Located:
 
 @dataclass(frozen=True, slots=True)
 class Wait(_Located):
-    """The host stood still from `start` to `end`, until the device had caught up."""
+    """A synchronization: the host was blocked from `start` to `end`, waiting for the device."""
 
     kind: WaitKind
     op: str
@@ -126,7 +126,7 @@ class Wait(_Located):
 
 @dataclass(frozen=True, slots=True)
 class Finding(_Located):
-    """A fault that raises no error on a GPU."""
+    """A bug that raises no error on a GPU, such as a race between two streams."""
 
     kind: FindingKind
     site: Site
@@ -139,14 +139,14 @@ class Finding(_Located):
 
 @dataclass(frozen=True, slots=True)
 class Unknown(_Located):
-    """A line ran an operator that may or may not wait on CUDA. Listed once a line."""
+    """A line ran an operator that may or may not wait on CUDA. It is listed once per line."""
 
     op: str
     site: Site
 
 
 class HostWork(NamedTuple):
-    """A named stretch of work on the host, such as loading a batch."""
+    """A named period of work on the host, such as loading a batch."""
 
     label: str
     start: float
@@ -187,14 +187,14 @@ class Reason(StrEnum):
     UNAUDITED = "unaudited"
     NO_STEPS = "no-steps"
     FINDING = "finding"
-    PLACEHOLDER = "placeholder"  # One chose a branch or a shape: waits and memory are unknown.
-    WORST_CASE = "worst-case-shape"  # The same, but the memory is an upper bound.
+    PLACEHOLDER = "placeholder"  # It chose a branch or a shape, so waits and memory are unknown.
+    WORST_CASE = "worst-case-shape"  # The same, but memory has a known upper bound.
     HANG = "hang"
     DEVICE_ASSERT = "device-side-assert"
 
 
 class Objection(NamedTuple):
-    """One reason why a gate does not pass."""
+    """One reason why a run fails a gate (a pass-or-fail check, such as `--max-waits`)."""
 
     reason: Reason
     text: str

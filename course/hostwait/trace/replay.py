@@ -1,4 +1,4 @@
-"""Works out from a log when everything happened. Every time in a trace comes from here."""
+"""Replays a log to compute when each event happened. All times in a trace come from here."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ from hostwait.trace.log import (
 from hostwait.trace.records import Cause, HostWork, Launch, StepMark
 from hostwait.trace.trace import Trace
 
-Without = Callable[[Cause], bool]
+Filter = Callable[[Cause], bool]
 
 
-def replay(log: Log, without: Without | None = None, simulated: bool = True) -> Trace:
-    """The times of a log, as if the waits that `without` picks had not been there."""
+def replay(log: Log, without: Filter | None = None, simulated: bool = True) -> Trace:
+    """Builds the trace of a log. It skips each wait whose cause makes `without` return true."""
     trace, clock = Trace(simulated, log=log), Clock(log.start, log.opening, without)
     with clock.writing(trace):
         clock.apply_all(log)
     return trace
 
 
-def duration(log: Log, without: Without | None = None) -> float:
+def duration(log: Log, without: Filter | None = None) -> float:
     """The microseconds until host and devices are done in `replay(log, without)`."""
     clock = Clock(log.start, log.opening, without)
     clock.apply_all(log)
@@ -56,19 +56,19 @@ class _Queue:
 
     def __init__(self) -> None:
         self.done_at = 0.0
-        self.recent: deque[tuple[tuple, tuple]] = deque(maxlen=QUEUE_LENGTH)  # Launches, in halves.
+        self.recent: deque[tuple[tuple, tuple]] = deque(maxlen=QUEUE_LENGTH)  # (fields, times)
 
 
 class Clock:
     """Replays a log one entry at a time, for a program that asks for the time as it runs."""
 
     def __init__(
-        self, now: float = 0.0, opening: InitialState | None = None, without: Without | None = None
+        self, now: float = 0.0, opening: InitialState | None = None, without: Filter | None = None
     ) -> None:
         opening = opening or InitialState()
         self.now = now
         self.traces: list[Trace] = []
-        self.events = dict(opening.events)  # When each is done.
+        self.events = dict(opening.events)  # The time at which each event completes.
         self._without = without and cache(without)
         self._labels = [(label, now) for label in opening.labels]
         self._blocks = dict(opening.blocks)
@@ -103,7 +103,7 @@ class Clock:
             trace.end = self.now
 
     def opening(self) -> InitialState:
-        """What a log that begins now must know, to replay to the same times."""
+        """The state that a log starting now needs, so that its replay gives the same times."""
         return InitialState(
             tuple(self._backlog()),
             {stream: queue.done_at for stream, queue in self._queues.items()},
@@ -113,7 +113,7 @@ class Clock:
         )
 
     def done_at(self, what: Sync) -> float:
-        """When the work will be done that this entry would wait for."""
+        """The time at which the work that `what` waits for will be done."""
         if what.stream is not None:
             return self._queues[what.stream].done_at
         if what.event is not None:
@@ -128,7 +128,7 @@ class Clock:
         return max(self.now, max(ends, default=self.now))
 
     def recent(self, stream: Stream, back: int) -> Launch | None:
-        """The stream's launch that has this many after it, unless that is more than a queueful."""
+        """The stream's launch `back` places before its last one, or None if it is not kept."""
         recent = self._queues[stream].recent
         return Launch._make(sum(recent[-1 - back], ())) if back < len(recent) else None
 
@@ -168,9 +168,9 @@ class Clock:
     def _record(self, record: EventRecord) -> None:
         self.events[record.event] = max(self.now, self._queues[record.stream].done_at)
 
-    def _follow(self, follow: StreamWaitEvent) -> None:
-        queue = self._queues[follow.stream]
-        queue.done_at = max(queue.done_at, self.events.get(follow.event, 0.0))
+    def _wait_event(self, wait: StreamWaitEvent) -> None:
+        queue = self._queues[wait.stream]
+        queue.done_at = max(queue.done_at, self.events.get(wait.event, 0.0))
 
     def _sync(self, sync: Sync) -> None:
         cause, start = sync.cause, self.now
@@ -219,7 +219,7 @@ _HANDLERS: dict[type, Callable[[Clock, Any], None]] = {
     HostTask: Clock._work,
     Kernel: Clock._kernel,
     EventRecord: Clock._record,
-    StreamWaitEvent: Clock._follow,
+    StreamWaitEvent: Clock._wait_event,
     Sync: Clock._sync,
     Allocate: Clock._allocate,
     Free: Clock._free,

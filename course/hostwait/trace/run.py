@@ -21,7 +21,7 @@ class Process(NamedTuple):
 
 
 class Files(NamedTuple):
-    """What a program did to files, and how the user's own were protected."""
+    """What a program did to files, and how the user's files were protected."""
 
     protection: str = "none"  # Or "overlay", or "guard" where the system has no overlay.
     folder: str | None = None  # Holds what the program wrote.
@@ -32,9 +32,9 @@ class Files(NamedTuple):
 
 @dataclass
 class AuditedRun:
-    processes: list[Process] = field(default_factory=list)  # The one that was started comes first.
+    processes: list[Process] = field(default_factory=list)  # The main process comes first.
     gaps: list[Objection] = field(default_factory=list)
-    failure: str = ""  # How the program ended, if it did not end well.
+    failure: str = ""  # How the program failed. Empty if it succeeded.
     status: int = 0
     files: Files = field(default_factory=Files)
 

@@ -1,4 +1,4 @@
-"""Finds the user's own line on the call stack, and the library's lines below it."""
+"""Finds the user's own line on the call stack, and the library frames that it called."""
 
 import ast
 import linecache
@@ -16,9 +16,9 @@ from typing import Any
 from hostwait import syntax
 from hostwait.trace.records import Frame, Site
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_HOSTWAIT_DIR = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (
-    _OURS,
+    _HOSTWAIT_DIR,
     *(folder + os.sep for folder in getattr(find_spec("torch"), "submodule_search_locations", ())),
     os.path.dirname(os.__file__) + os.sep,
     sysconfig.get_path("scripts") + os.sep,
@@ -26,9 +26,9 @@ _LIBRARIES = (
     "<eval_with_key",  # The code that torch.fx generates.
 )
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
-# Frames that only pass a call on, and so tell the reader nothing.
-_GO_BETWEENS = ("_wrapped_call_impl", "_call_impl", "decorate_context")
-_GO_BETWEEN_MODULES = {
+# Functions and modules that only forward a call. Their frames are not shown to the user.
+_FORWARDING_FUNCTIONS = ("_wrapped_call_impl", "_call_impl", "decorate_context")
+_FORWARDING_MODULES = {
     "contextlib",
     "torch._ops",
     "torch._tensor",
@@ -36,15 +36,16 @@ _GO_BETWEEN_MODULES = {
     "torch.utils._device",
 }
 _WRAPPERS = {"wrapper", "wrapped", "inner", "_fn", "_use_grad", "decorate_autocast"}
-_MOST_KEPT = 20_000
-_LONGEST_STATEMENT = 12  # Lines.
+_MAX_CACHED = 20_000
+_MAX_STATEMENT_LINES = 12
+_BLOCK_NODES = ast.stmt | ast.excepthandler | ast.match_case
 
 IN_TEST = "the test"  # The `file` of a site that is in a lesson's test, and not in the answer.
 
-_OWN, _LIBRARY, _TEST, _USER = range(4)
+_HOSTWAIT, _LIBRARY, _TEST, _USER = range(4)
 _roles: dict[str, int] = {}
 _tests: list[CodeType] = []  # The test functions that are running.
-# By the id and the instruction of each frame's code. The code is kept, so that no id is reused.
+# Caches, keyed by `_stack_key`. They keep the code objects alive, so that no id is reused.
 _sites: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 _paths: dict[tuple[int, ...], tuple[Frame, ...]] = {}
 
@@ -56,7 +57,7 @@ def is_library(file: str) -> bool:
 
 @contextmanager
 def running_test(test: CodeType) -> Iterator[None]:
-    """Within the block, a line in the file of `test` gives way to the user's line that called it.
+    """Within the block, lines in the file of `test` are attributed to the user's calling line.
 
     If an answer calls a function that the test gave it, the site is then the answer's own line.
     """
@@ -73,7 +74,7 @@ def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
     """The calling frames that are not this package's own, innermost first."""
     frame = frame or sys._getframe(1)
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(_OURS):
+        if not frame.f_code.co_filename.startswith(_HOSTWAIT_DIR):
             yield frame
         frame = frame.f_back
 
@@ -81,7 +82,7 @@ def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
 def caller() -> str:
     """The name of the module that made the call now being handled."""
     modules = (frame.f_globals.get("__name__", "") for frame in frames())
-    return next((name for name in modules if name not in _GO_BETWEEN_MODULES), "")
+    return next((name for name in modules if name not in _FORWARDING_MODULES), "")
 
 
 def user_frame() -> FrameType | None:
@@ -91,26 +92,26 @@ def user_frame() -> FrameType | None:
 def here(frame: FrameType | None = None) -> Site:
     """The innermost line that the user wrote, and the library function that it called.
 
-    A library's own thread has no such line, and is given the library's innermost one.
+    A thread that a library started has no such line. It gets the library's innermost line.
     """
     frame = frame or sys._getframe(1)
-    # Most often the frame is the user's own, and is all of its fingerprint.
+    # Fast path: usually this is the user's frame, and then it alone makes up the cache key.
     known = _sites.get((id(frame.f_code), frame.f_lasti))
     if known is not None and _roles.get(frame.f_code.co_filename) == _USER:
         return known[0]
-    key = _fingerprint(frame)
-    return (_sites.get(key) or _learn(key, frame))[0]
+    key = _stack_key(frame)
+    return (_sites.get(key) or _cache_site(key, frame))[0]
 
 
 def located(frame: FrameType | None = None) -> tuple[Site, tuple[Frame, ...]]:
-    """`here`, and the calls from that line inwards, less those that only pass a call on."""
+    """Returns `here()` and the call stack from that line inwards, without forwarding frames."""
     frame = frame or sys._getframe(1)
-    key = _fingerprint(frame)
-    site = (_sites.get(key) or _learn(key, frame))[0]
+    key = _stack_key(frame)
+    site = (_sites.get(key) or _cache_site(key, frame))[0]
     path = _paths.get(key)
     if path is None:
         path = _paths[key] = tuple(
-            _describe(call) for call in reversed(_calls(frame)) if not _is_plumbing(call)
+            _describe(call) for call in reversed(_calls(frame)) if not _only_forwards(call)
         )
     return site, path
 
@@ -120,16 +121,17 @@ def at(code: CodeType, line: int, via: str = "") -> Site:
     return Site(display_name(file), line, linecache.getline(file, line).strip(), via)
 
 
-def _fingerprint(frame: FrameType | None) -> tuple[int, ...]:
+def _stack_key(frame: FrameType | None) -> tuple[int, ...]:
     key: tuple[int, ...] = ()
     while frame is not None:
         code = frame.f_code
         role = _roles.get(code.co_filename)
         if role is None:
             file = code.co_filename
-            role = _OWN if file.startswith(_OURS) else _LIBRARY if is_library(file) else _USER
+            is_ours = file.startswith(_HOSTWAIT_DIR)
+            role = _HOSTWAIT if is_ours else _LIBRARY if is_library(file) else _USER
             _roles[file] = role
-        if role != _OWN:
+        if role != _HOSTWAIT:
             key += id(code), frame.f_lasti
             if role == _USER or (role == _TEST and code in _tests):
                 break
@@ -138,7 +140,7 @@ def _fingerprint(frame: FrameType | None) -> tuple[int, ...]:
 
 
 def _calls(frame: FrameType) -> list[FrameType]:
-    """The frames from the innermost one out to the user's, or else to the nearest of a test's."""
+    """The frames from the innermost out to the user's, or else out to the nearest test frame."""
     calls: list[FrameType] = []
     to_test: list[FrameType] = []
     for call in frames(frame):
@@ -152,8 +154,8 @@ def _calls(frame: FrameType) -> list[FrameType]:
     return to_test or calls
 
 
-def _learn(key: tuple[int, ...], frame: FrameType) -> tuple[Site, list[CodeType]]:
-    if len(_sites) >= _MOST_KEPT:
+def _cache_site(key: tuple[int, ...], frame: FrameType) -> tuple[Site, list[CodeType]]:
+    if len(_sites) >= _MAX_CACHED:
         _paths.clear()
         _sites.clear()
     calls = _calls(frame)
@@ -174,11 +176,11 @@ def _line(frame: FrameType) -> int:
     return frame.f_lineno or frame.f_code.co_firstlineno  # Some instructions belong to no line.
 
 
-def _is_plumbing(frame: FrameType) -> bool:
+def _only_forwards(frame: FrameType) -> bool:
     code, module = frame.f_code, frame.f_globals.get("__name__", "")
     return is_library(code.co_filename) and (
-        module in _GO_BETWEEN_MODULES
-        or code.co_name in _GO_BETWEENS
+        module in _FORWARDING_MODULES
+        or code.co_name in _FORWARDING_FUNCTIONS
         or (module.startswith("torch.") and code.co_name in _WRAPPERS)
     )
 
@@ -189,12 +191,12 @@ def _describe(frame: FrameType) -> Frame:
 
 
 def statement(file: str, line: int) -> str:
-    """The whole statement that this line is part of. Of an `if` or a `for`, only the header."""
+    """The whole statement that contains this line. For an `if` or a `for`, only the header."""
     lines = linecache.getlines(file)
     around = [span for span in _statements("".join(lines)) if line in span]
     span = min(around, key=len, default=range(line, line + 1))
-    first = max(span.start, min(line - _LONGEST_STATEMENT // 2, span.stop - _LONGEST_STATEMENT))
-    chosen = lines[first - 1 : min(span.stop, first + _LONGEST_STATEMENT) - 1]
+    first = max(span.start, min(line - _MAX_STATEMENT_LINES // 2, span.stop - _MAX_STATEMENT_LINES))
+    chosen = lines[first - 1 : min(span.stop, first + _MAX_STATEMENT_LINES) - 1]
     return textwrap.dedent("".join(chosen)).strip()
 
 
@@ -208,9 +210,7 @@ def _statements(source: str) -> list[range]:
     while nodes:
         node = nodes.pop()
         children = list(ast.iter_child_nodes(node))
-        inner = [
-            x for x in children if isinstance(x, ast.stmt | ast.excepthandler | ast.match_case)
-        ]
+        inner = [child for child in children if isinstance(child, _BLOCK_NODES)]
         nodes += inner
         if isinstance(node, ast.stmt):
             header = (part for x in children if x not in inner for part in ast.walk(x))
@@ -223,7 +223,7 @@ def _statements(source: str) -> list[range]:
 def _library_name(frame: FrameType) -> str:
     name = frame.f_code.co_qualname
     module = frame.f_globals.get("__name__", "")
-    if "<" in name or name.endswith(_GO_BETWEENS) or module in _GO_BETWEEN_MODULES:
+    if "<" in name or name.endswith(_FORWARDING_FUNCTIONS) or module in _FORWARDING_MODULES:
         return ""
     if "." in name:
         return name
@@ -237,7 +237,7 @@ def _library_name(frame: FrameType) -> str:
 
 
 def display_name(file: str) -> str:
-    """IPython compiles a cell under a temporary file's name, which means nothing to a learner."""
+    """The file name to show. A notebook cell's temporary file becomes, say, "Cell In[7]"."""
     get_shell = getattr(sys.modules.get("IPython"), "get_ipython", None)
     shell = get_shell() if get_shell else None
     if shell is None:
@@ -245,7 +245,7 @@ def display_name(file: str) -> str:
     if hasattr(shell.compile, "format_code_name"):
         label = shell.compile.format_code_name(file)
         return " ".join(label) if label else file
-    # IPython 7 keeps no table of cells. It does keep each one's code, and the history has it too.
+    # IPython 7 keeps no table of cells. So search its history for this file's code.
     if file not in getattr(linecache, "_ipython_cache", ()):
         return file
     code = "".join(linecache.getlines(file)).strip()

@@ -23,23 +23,23 @@ class Trace:
     waits: Waits = field(default_factory=Waits)
     findings: list[Finding] = field(default_factory=list)
     unknown: list[Unknown] = field(default_factory=list)
-    gaps: list[Objection] = field(default_factory=list)  # Why a GPU may do something else.
-    seeks_findings: bool = True  # False if its source cannot look for all of them.
+    gaps: list[Objection] = field(default_factory=list)  # Why a real GPU may behave differently.
+    seeks_findings: bool = True  # False if the recorder cannot detect every kind of finding.
     host_work: list[HostWork] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Such as "torch.compile ran eagerly".
     backlog: list[Launch] = field(default_factory=list)  # Queued before `start`, ended after it.
     steps: list[StepMark] = field(default_factory=list)
-    labels: list[HostWork] = field(default_factory=list)  # `record_function` ranges, as they end.
-    # What the program calls its streams, by device and number.
+    labels: list[HostWork] = field(default_factory=list)  # `record_function` ranges, by end time.
+    # The names that the program gives to its streams, by device and stream number.
     stream_names: dict[tuple[int, int], str] = field(default_factory=dict)
     peak_bytes: dict[int, int] = field(default_factory=dict)  # By device.
     out_of_memory: OutOfMemory | None = None  # The last allocation that failed.
-    footprint: Footprint | None = None  # What held the peak. Only the hollow runtime knows.
+    footprint: Footprint | None = None  # Memory use at the peak. Hollow runtime only.
     host_ops: int = 0  # Calls to torch that computed on host tensors, or read one.
-    log: Log | None = None  # What was asked. The times above are its replay.
+    log: Log | None = None  # The program's requests. The times above come from replaying it.
 
     def device_idle(self) -> Iterator[tuple[float, float]]:
-        """The stretches up to `finish` in which no stream had work running, in order."""
+        """The intervals up to `finish` in which no stream had work running, in order."""
         starts, ends = self.launches.starts, self.launches.ends
         starts.extend([self.finish, *(launch.start for launch in self.backlog)])
         ends.extend([self.start, *(launch.end for launch in self.backlog)])
@@ -49,7 +49,7 @@ class Trace:
                 yield max(end, self.start), start
 
     def device_busy(self) -> list[tuple[float, float]]:
-        """The stretches in which any stream had work running, in order."""
+        """The intervals in which any stream had work running, in order."""
         edges = [self.start, *(time for gap in self.device_idle() for time in gap), self.finish]
         spans = zip(edges[::2], edges[1::2], strict=True)
         return [(start, end) for start, end in spans if end > start]

@@ -1,6 +1,6 @@
-"""The one verdict behind every gate: `--max-waits`, `limit_waits`, the checks and pytest.
+"""Decides whether a run passes a gate: `--max-waits`, `limit_waits`, a check or a pytest test.
 
-A gate passes only when the count is both low enough and known to be complete.
+A gate passes only when the count of waits is both low enough and known to be complete.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ def judge(
     strict: bool = False,
     accept: bool = False,
 ) -> list[Objection]:
-    """Every objection to a run, which has one trace for each process. None means a pass.
+    """Lists the reasons why a run fails, given one trace per process. An empty list is a pass.
 
-    `gaps` is what no trace can show, such as a crashed thread. With `accept`, a wait on a line
-    that carries the comment `ACCEPT` does not count.
+    `gaps` are problems that no trace shows, such as a crashed thread. With `accept`, a wait on a
+    line that has the comment `ACCEPT` does not count.
     """
     traces = [traces] if isinstance(traces, Trace) else traces
     objections = []
@@ -65,14 +65,14 @@ def judge(
 
 
 def stayed_on_host(traces: Sequence[Trace]) -> bool:
-    """Whether tensors were computed with, but not on the device.
+    """Whether the program computed with tensors, but only on the host.
 
-    Code that computes nothing, such as a question about a shape, has not stayed on the host.
+    It is false for code that computes nothing, such as code that only reads a shape.
     """
     if not any(trace.host_ops for trace in traces):
         return False
     training = [trace.steps for trace in traces if len(trace.steps) > 1]
-    if training:  # A stray launch before the loop does not put the loop on the device.
+    if training:  # Ignore launches before the training loop: only the loop itself counts.
         return all(steps[0].launches == steps[-1].launches for steps in training)
     return not any(trace.launches for trace in traces)
 
@@ -84,7 +84,7 @@ def is_accepted(cause: Cause) -> bool:
 @lru_cache(maxsize=4096)
 def accepts(statement: str) -> bool:
     if _ACCEPT.search(statement):
-        with suppress(tokenize.TokenError, SyntaxError):  # A quotation may end inside a bracket.
+        with suppress(tokenize.TokenError, SyntaxError):  # The text may be an incomplete statement.
             for token in tokenize.generate_tokens(io.StringIO(statement).readline):
                 if token.type == tokenize.COMMENT and _ACCEPT.search(token.string):
                     return True

@@ -1,1 +1,1 @@
-"""What is worked out from a finished trace: steps, savings and memory over time."""
+"""Analyses of a finished trace: its steps, savings and memory over time. Start with steps.py."""

@@ -1,4 +1,4 @@
-"""How much device memory was in use as a log went on, and which lines held most of it."""
+"""Computes from a log the device memory in use over time, and which lines held most of it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from hostwait.trace.records import Site
 from hostwait.trace.replay import Clock
 
 
-class Held(NamedTuple):
-    """The blocks that one line had allocated. With no site, they are older than the log."""
+class LineUsage(NamedTuple):
+    """The blocks that one line had allocated. `site` is None if they predate the log."""
 
     site: Site | None
     size: int
@@ -25,11 +25,11 @@ class Usage(NamedTuple):
     device: int
     first: int  # The bytes in use at the start.
     peak: int
-    moment: float  # Of the peak, or of the failed allocation if that was asked for.
+    moment: float  # The time of the peak or, with `at_failure`, of the failed allocation.
     last: int  # The bytes in use at the end.
     length: float
-    holders: tuple[Held, ...]  # At that moment, the largest first.
-    # For each equal slice of `length`, at its fullest: the bytes of the first few holders, and
+    holders: tuple[LineUsage, ...]  # At that moment, the largest first.
+    # For each equal slice of `length`, at the slice's peak: the bytes of the first few holders, and
     # then those of all other lines together.
     slices: tuple[tuple[int, ...], ...]
 
@@ -50,10 +50,10 @@ def usage(
     device: int | None = None,
     at_failure: bool = False,
 ) -> Usage:
-    """Of `device`, or else of the one with the highest peak.
+    """Computes the memory use of `device`, or by default of the device with the highest peak.
 
     The holders are those at the peak or, with `at_failure`, at the last allocation that failed.
-    It reads the log twice, and holds only live blocks.
+    It reads the log twice, and keeps only the live blocks in memory.
     """
     totals: Counter[int] = Counter()
     peaks: Counter[int] = Counter()
@@ -72,7 +72,7 @@ def usage(
 
     blocks: Counter[Site | None] = Counter()
     sizes: Counter[Site | None] = Counter()
-    held: list[Held] = []
+    held: list[LineUsage] = []
     fullest: list[dict[Site | None, int]] = []
     total = most = 0
     for number, change in enumerate(_changes(log)):
@@ -88,7 +88,7 @@ def usage(
             if total > most:
                 most, fullest[-1] = total, dict(sizes)
         if number == chosen:
-            held = [Held(site, size, blocks[site]) for site, size in sizes.items()]
+            held = [LineUsage(site, size, blocks[site]) for site, size in sizes.items()]
 
     holders = tuple(sorted(held, key=lambda holder: -holder.size))
     rows = [[part.pop(holder.site, 0) for holder in holders[:named]] for part in fullest]
@@ -98,7 +98,7 @@ def usage(
 
 
 def _changes(log: Log) -> Iterator[_Change]:
-    """Each allocation and free, and then a change of nothing at the time the host finished."""
+    """Yields each allocation and free, then a change of size 0 at the time the host finished."""
     clock = Clock(log.start, log.opening)
     live: dict[int, tuple[int, Site | None, int]] = {}
     for block, (device, size) in log.opening.blocks.items():
@@ -113,6 +113,6 @@ def _changes(log: Log) -> Iterator[_Change]:
             yield _Change(clock.now - log.start, entry.device, None, 0, has_failed=True)
         elif type(entry) is not Free:
             clock.apply(entry)
-        elif gone := live.pop(entry.block, None):
-            yield _Change(clock.now - log.start, gone[0], gone[1], -gone[2])
+        elif freed := live.pop(entry.block, None):
+            yield _Change(clock.now - log.start, freed[0], freed[1], -freed[2])
     yield _Change(clock.now - log.start, 0, None, 0)

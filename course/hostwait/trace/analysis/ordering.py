@@ -12,20 +12,20 @@ from hostwait.trace.races.finder import Race, Races
 from hostwait.trace.records import WaitKind
 
 
-class Needed(NamedTuple):
-    """Why a group of waits cannot simply go. With no `race`, one is possible but not known."""
+class PreventedRace(NamedTuple):
+    """The race that a group of waits prevents. `race` is None if one is possible but not known."""
 
     race: Race | None
 
 
-def needed_waits(log: Log, groups: Sequence[int]) -> dict[int, Needed]:
-    """The groups that must stay. `groups` numbers the group of each of the log's waits.
+def needed_waits(log: Log, groups: Sequence[int]) -> dict[int, PreventedRace]:
+    """Finds the groups of waits that must not be removed. `groups` has each wait's group number.
 
     A log of the simulator says which memory each kernel uses. All other groups can then be
     removed, alone or together, with no new race. Other logs do not say, so the result has every
     synchronize call that may order two streams, or a copy and the host.
 
-    For example, `needed_waits(trace.log, [0] * len(trace.waits))` is empty if all waits can go.
+    For example, `needed_waits(trace.log, [0] * len(trace.waits))` is empty if no wait is needed.
     """
     if not groups:
         return {}
@@ -36,8 +36,8 @@ def needed_waits(log: Log, groups: Sequence[int]) -> dict[int, Needed]:
             has_regions = has_regions or bool(entry.reads or entry.writes)
         has_touches = has_touches or type(entry) is Touch
     if not has_regions:
-        return dict.fromkeys(_may_order(log, groups), Needed(None))
-    needed: dict[int, Needed] = {}
+        return dict.fromkeys(_may_order(log, groups), PreventedRace(None))
+    needed: dict[int, PreventedRace] = {}
     # One race can hide another, so look again until there is no new one.
     while (len(streams) > 1 or has_touches) and _add_needed(log, groups, needed):
         pass
@@ -51,28 +51,28 @@ def _with_groups(log: Log, groups: Sequence[int]) -> Iterator[tuple[Entry, int |
         yield entry, next(numbers, None) if is_wait else None
 
 
-def _add_needed(log: Log, groups: Sequence[int], needed: dict[int, Needed]) -> bool:
+def _add_needed(log: Log, groups: Sequence[int], needed: dict[int, PreventedRace]) -> bool:
     """Looks for races without the waits that are not yet in `needed`. Returns whether it grew."""
     before = len(needed)
     # For each stream, the launches that the host knew to be done after each wait, and its group.
     done: defaultdict[Stream, list[tuple[int, int | None]]] = defaultdict(list)
 
-    def blame(race: Race) -> None:
+    def mark_needed(race: Race) -> None:
         waits = done.get(race.earlier.stream, []) if race.earlier.stream else []
         first = bisect_left(waits, race.earlier.number, key=lambda wait: wait[0])
         if first < len(waits) and (group := waits[first][1]) is not None:
-            needed.setdefault(group, Needed(race))
+            needed.setdefault(group, PreventedRace(race))
 
-    as_it_ran, without = Races(lambda race: None), Races(blame)
+    with_all_waits, without = Races(lambda race: None), Races(mark_needed)
     for entry, group in _with_groups(log, groups):
         if group is None or group in needed:
             without.apply(entry)
         if type(entry) is Kernel:
-            as_it_ran.apply(Kernel(entry.op, entry.stream, 0.0))
+            with_all_waits.apply(Kernel(entry.op, entry.stream, 0.0))
         elif isinstance(entry, EventRecord | StreamWaitEvent | Sync):
-            as_it_ran.apply(entry)
+            with_all_waits.apply(entry)
         if type(entry) is Sync:
-            for stream, count in as_it_ran.known_done.items():
+            for stream, count in with_all_waits.known_done.items():
                 if not done[stream] or count > done[stream][-1][0]:
                     done[stream].append((count, group))
     return len(needed) > before

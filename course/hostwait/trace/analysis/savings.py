@@ -1,8 +1,8 @@
-"""What a run would take without some of its waits.
+"""Estimates how much time a run would save if some of its waits were removed.
 
 This is `replay` for many choices of waits at once, so that ranking a hundred lines costs no more
 than ranking one. Every time in a replay is a sum or a maximum of earlier times. The launches
-between two waits therefore fold into four numbers, and each choice is one element of an array.
+between two waits therefore reduce to four numbers, and each choice is one element of an array.
 """
 
 from __future__ import annotations
@@ -18,14 +18,14 @@ from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, Stream, Strea
 from hostwait.trace.records import WaitKind
 
 _NEVER = float("-inf")
-# Without such a wait the value stays on the device, so its copy goes too. An upload still runs.
+# Removing such a wait also removes its copy, as the value stays on the device. Uploads still run.
 _READS = (WaitKind.SCALAR_READ, WaitKind.COPY_TO_HOST)
-_MATTERS = 0.01  # The share of a joint saving that makes a wait one of those to remove.
-_HIDDEN = 1.25  # Waits hide each other if together they save this many times their own sum.
+_MIN_SHARE = 0.01  # A wait is listed if it adds more than this share of the joint saving.
+_HIDING_RATIO = 1.25  # Waits hide each other if together they save this many times their own sum.
 
 
 class Savings(NamedTuple):
-    """In microseconds."""
+    """The time saved, in microseconds, by removing waits alone or together."""
 
     alone: list[float]  # For each group of waits.
     together: tuple[int, ...]  # Groups that hide each other, if there are any.
@@ -33,7 +33,7 @@ class Savings(NamedTuple):
 
 
 def estimate(log: Log, groups: Sequence[int], candidates: Collection[int]) -> Savings:
-    """`groups` numbers the group of each wait from 0. Only `candidates` are tried together."""
+    """`groups` has each wait's group number, from 0. Only `candidates` are removed together."""
     count = max(groups, default=-1) + 1
     if not count:
         return Savings([], (), 0.0)
@@ -42,19 +42,20 @@ def estimate(log: Log, groups: Sequence[int], candidates: Collection[int]) -> Sa
     unchanged, *shorter = folded.durations(choices)
     whole, *saved = (max(unchanged - duration, 0.0) for duration in shorter)
     alone, all_but = saved[:count], saved[count:]
-    needed = {g for g, rest in zip(every, all_but, strict=True) if whole - rest > _MATTERS * whole}
-    if len(needed) < 2 or whole <= _HIDDEN * sum(alone[group] for group in needed):
+    threshold = _MIN_SHARE * whole
+    needed = {g for g, rest in zip(every, all_but, strict=True) if whole - rest > threshold}
+    if len(needed) < 2 or whole <= _HIDING_RATIO * sum(alone[group] for group in needed):
         return Savings(alone, (), 0.0)
     jointly = whole if needed == every else unchanged - folded.durations([needed])[0]
     return Savings(alone, tuple(sorted(needed)), jointly)
 
 
 class _KernelRun(NamedTuple):
-    """Launches on one stream, as the times at which they leave the host and the stream."""
+    """Launches on one stream. In `a_from_b`, a is done at least this long after b was free."""
 
     stream: Stream
     host_from_host: float
-    host_from_stream: float  # Through a full queue.
+    host_from_stream: float  # The stream delays the host only when its queue is full.
     stream_from_host: float
     stream_from_stream: float
 
@@ -66,7 +67,7 @@ class _FoldedWait(NamedTuple):
 
 
 class Folded:
-    """A log with only what decides its length."""
+    """A log reduced to the entries that determine how long the run takes."""
 
     def __init__(self, log: Log, groups: Sequence[int]) -> None:
         self._groups = max(groups, default=-1) + 1
@@ -165,7 +166,7 @@ class Folded:
 
 
 class _FoldedQueue:
-    """The costs of a stream's latest launches, since it last had to follow another stream."""
+    """The costs of a stream's latest launches, since it last waited for an event."""
 
     def __init__(self) -> None:
         self.costs: deque[float] = deque()

@@ -1,8 +1,8 @@
-"""Finds a run's steps, and which waits belong to them and which are set apart.
+"""Finds a run's training steps, and assigns each wait to a phase, such as step or start-up.
 
-The marks cut a run into windows. With n steps there are n + 1: the first also holds the start-up,
-and the last holds what follows the final mark. Every window between them is one whole round of
-the loop, wherever in the loop the mark falls, so only those are used for counting.
+A mark is recorded when a step ends, and n marks split a run into n + 1 windows. The first window
+includes the start-up, and the last is what follows the final mark. Each window between them is
+one whole iteration, wherever in the loop the mark is, so only those are used for counting.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ from typing import NamedTuple
 from hostwait.trace.records import Cause, StepMark, WaitKind
 from hostwait.trace.trace import Trace
 
-PROFILER_STEP = "ProfilerStep"  # The label of a mark that ends a step of the profiler's.
+PROFILER_STEP = "ProfilerStep"  # The label of a mark that ends a step of torch.profiler.
 _NEARLY_ALL = 0.9
 _SAVES = re.compile(r"(?<![a-z])(save|(?<!load_)state_dict|checkpoint(?!\.))(?![a-z])|dump", re.I)
 _LOGS = re.compile(r"(?<![a-z])log(?![a-z])", re.I)
-_RECOMPUTES = re.compile(r"utils[/\\]checkpoint\.py$")  # Activation checkpointing saves nothing.
+_RECOMPUTES = re.compile(r"utils[/\\]checkpoint\.py$")  # Activation checkpointing writes no file.
 _EVALUATES = re.compile(r"(?<![a-z])(eval\w*|valid(at\w+)?|val|test|predict\w*)(?![a-z])", re.I)
 # One call of these copies every tensor of a model, with a wait for each.
 _MOVES_A_MODEL = re.compile(r"\b(Module\.(to|cuda|cpu|_apply)|load|load_state_dict|_apply)$")
@@ -46,8 +46,8 @@ class Phase(StrEnum):
         return self in (Phase.STEP, Phase.SOME_STEPS, Phase.LOOP)
 
 
-class Placed(NamedTuple):
-    """Where in a run the waits of one cause fall."""
+class PhaseCounts(NamedTuple):
+    """The phase of the run in which the waits of one cause happen, and how often."""
 
     phase: Phase
     per_step: float | None  # None if the steps are not known.
@@ -77,35 +77,35 @@ class Steps:
             began, done, launched = mark.time, end, mark.launches
         return spans
 
-    def place(self, cause: Cause, numbers: Sequence[int]) -> Placed:
-        """`numbers` are the positions in `trace.waits` of the waits that `cause` stands for."""
+    def place(self, cause: Cause, numbers: Sequence[int]) -> PhaseCounts:
+        """Finds the phase of the waits with this cause. `numbers` index them in `trace.waits`."""
         if not self.whole:
-            return Placed(self._without_steps(cause, numbers), None, {})
+            return PhaseCounts(self._without_steps(cause, numbers), None, {})
         windows = Counter(bisect_right(self._waits_before, number) for number in numbers)
         counts = {window: count for window, count in windows.items() if window in self.whole}
         if counts and len(windows) >= _NEARLY_ALL * len(self):
             return self._in_every_step(counts)
         phase = named_phase(cause) or self._by_position(cause, numbers, windows)
         if phase is not Phase.SOME_STEPS:
-            return Placed(phase, 0, {})
-        # From its first step to its last, so that the rate does not depend on where the run stops.
+            return PhaseCounts(phase, 0, {})
+        # Measure between its first and last step, so the rate does not depend on when the run ends.
         first, last = min(counts), max(counts)
         total = sum(counts.values())
         rate = (total - counts[last]) / (last - first) if last > first else total / len(self)
-        return Placed(phase, rate, {window + 1: count for window, count in counts.items()})
+        return PhaseCounts(phase, rate, {window + 1: count for window, count in counts.items()})
 
-    def _in_every_step(self, counts: dict[int, int]) -> Placed:
+    def _in_every_step(self, counts: dict[int, int]) -> PhaseCounts:
         plain = [count for window, count in counts.items() if not self._evaluates(window)]
         most = max(plain or counts.values())  # Evaluation may run the same line many more times.
         by_step = {window + 1: min(count, most) for window, count in counts.items()}
-        return Placed(Phase.STEP, sum(by_step.values()) / len(self.whole), by_step)
+        return PhaseCounts(Phase.STEP, sum(by_step.values()) / len(self.whole), by_step)
 
     def _by_position(self, cause: Cause, numbers: Sequence[int], windows: Counter[int]) -> Phase:
         if max(windows) < self.first:
             return Phase.START_UP
         if min(windows) == len(self) and not self._has_work_between(numbers):
             return Phase.END
-        among_layers = sum(self._amid_evaluation(cause, number) for number in numbers)
+        among_layers = sum(self._during_evaluation(cause, number) for number in numbers)
         if 2 * among_layers > len(numbers):
             return Phase.EVALUATION
         # Logging is often done without gradients too, but not batch after batch.
@@ -131,8 +131,8 @@ class Steps:
         kernels, _ = self._launched
         return bisect_left(kernels, last.start) > bisect_left(kernels, first.end)
 
-    def _amid_evaluation(self, cause: Cause, number: int) -> bool:
-        """Whether the wait is among forward passes that come on top of its window's step."""
+    def _during_evaluation(self, cause: Cause, number: int) -> bool:
+        """Whether the wait is among extra forward passes, beyond those of a normal step."""
         window = bisect_right(self._waits_before, number)
         if not self._evaluates(window):
             return False
@@ -172,8 +172,8 @@ class Steps:
 
 
 def named_phase(cause: Cause) -> Phase | None:
-    """What the names on the way to a wait say that it is for, if they say."""
-    # The first frame is the user's own, where a test's or a script's name says nothing.
+    """Guesses a wait's phase from the function names and the label around it, if possible."""
+    # The first frame is the user's own, and the name of a test is no evidence of a phase.
     inner = [frame.function for frame in cause.path[1:] if not _RECOMPUTES.search(frame.file)]
     own = [frame.function for frame in cause.path[:1] if not frame.function.startswith("test_")]
     # Logging belongs to the steps, so `log_save_evaluate` does not say which of the three it is.
@@ -215,7 +215,7 @@ def _is_overflow_check(cause: Cause) -> bool:
 
 
 def _step_ends(marks: Sequence[StepMark]) -> list[StepMark]:
-    """Optimizers that take turns, as in a GAN, share a step. One that replaces another does not."""
+    """One mark per step. Optimizers share a step only if they take turns, as in a GAN."""
     if profiled := [mark for mark in marks if mark.label == PROFILER_STEP]:
         return profiled
     last = {mark.label: number for number, mark in enumerate(marks)}

@@ -4,21 +4,21 @@ from collections import Counter
 from functools import lru_cache
 from math import gcd
 
-# Plain tuples: every launch makes some.
+# These are plain tuples for speed, because every launch creates some.
 View = tuple[int, int, tuple[int, ...], tuple[int, ...]]  # Item size, offset, shape, strides.
-Region = tuple[int, View | None]  # A block, and all of it if None. Pinned blocks are negative.
+Region = tuple[int, View | None]  # A block (negative if pinned), and a view (None for all of it).
 
 
 def overlap(first: View | None, second: View | None) -> bool:
-    """Whether two views of one block share a byte. It is exact, for columns as for rows."""
+    """Whether two views of one block share a byte. The result is exact for any strides."""
     if any(view is not None and 0 in view[2] for view in (first, second)):
         return False
-    return first is None or second is None or _meet(first, second)
+    return first is None or second is None or _views_overlap(first, second)
 
 
 @lru_cache(maxsize=4096)
-def _meet(first: View, second: View) -> bool:
-    # Count up from the first view's first byte, and down from the second's last. They meet if
+def _views_overlap(first: View, second: View) -> bool:
+    # Count up from the first view's first byte, and down from the second's last. They overlap if
     # the steps of both can add up to the distance between those two.
     ups, downs = _steps(first), _steps(second)
     last = second[0] * second[1] + sum(size * most for size, most in downs.items())

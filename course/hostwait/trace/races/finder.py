@@ -1,7 +1,7 @@
-"""Finds memory that a log uses from two places in no fixed order.
+"""Finds data races in a log: two uses of the same memory whose order is not guaranteed.
 
-Times have no say: a race is one even if this run would have won it. Each stream, each event and the
-host has a vector clock, which counts the launches of every stream that are sure to be done by then.
+Times are ignored, so a race is reported even if this run had the right order. Each stream, each
+event and the host has a vector clock: how many launches of each stream are certain to be done.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ from hostwait.trace.log import (
 from hostwait.trace.races.byte_ranges import Region, View, overlap
 from hostwait.trace.records import FindingKind, Site
 
-MOST_VIEWS = 4096  # Of one block on one stream. The uses of older views are forgotten.
+MOST_VIEWS = 4096  # The limit per block and stream. Uses of older views are forgotten.
 SMALL_BYTES = 2**20  # The caching allocator keeps blocks up to this size in a pool of their own.
 
-_Vector = dict[Stream, int]
+_VectorClock = dict[Stream, int]
 _Uses = dict[tuple[View | None, bool], tuple[int, Site]]  # By view and whether it writes.
 _Pool = tuple[Stream, bool]
 
@@ -46,8 +46,8 @@ class Race(NamedTuple):
     kind: FindingKind
     earlier: MemoryUse
     later: MemoryUse
-    freed: Site | None = None  # Between the two, if the later one got the same memory anew.
-    allocated: Allocate | None = None  # The same, if the free was safe on the allocating stream.
+    freed: Site | None = None  # Where the memory was freed, if the later use is of a new block.
+    allocated: Allocate | None = None  # The new block, if reuse was safe only on its own stream.
 
 
 def find_races(log: Iterable[Entry]) -> list[Race]:
@@ -62,20 +62,20 @@ class Races:
     """Reads a log one entry at a time, and reports each race at its later use."""
 
     def __init__(
-        self, report: Callable[[Race], None], doubt: Callable[[Site], None] = lambda site: None
+        self, report: Callable[[Race], None], on_unknown: Callable[[Site], None] = lambda site: None
     ) -> None:
-        """`doubt` gets each line that may race with a use that has been forgotten."""
-        self._report, self._doubt = report, doubt
+        """`on_unknown` is called with each line that may race with a forgotten use."""
+        self._report, self._on_unknown = report, on_unknown
         self.has_used_pinned = False
-        self.events: dict[int, _Vector] = {}
-        self._host: _Vector = {}
-        self._streams: defaultdict[Stream, _Vector] = defaultdict(dict)
+        self.events: dict[int, _VectorClock] = {}
+        self._host: _VectorClock = {}
+        self._streams: defaultdict[Stream, _VectorClock] = defaultdict(dict)
         self._uses: defaultdict[int, dict[Stream, _Uses]] = defaultdict(dict)  # Oldest first.
         self._blocks: dict[int, Allocate] = {}
         self._shared: dict[int, set[Stream]] = {}
-        self._transfers: _Vector = {}  # Each stream's last launch on pinned memory, until done.
-        # Uses of freed memory that may still be running: in its pool, and then in new blocks.
-        self._loose: dict[_Pool, dict[tuple, tuple[MemoryUse, Site]]] = {}
+        self._transfers: _VectorClock = {}  # Each stream's last unfinished use of pinned memory.
+        # Uses of freed memory that may still be running: by pool, and by the block reusing it.
+        self._freed_in_use: dict[_Pool, dict[tuple, tuple[MemoryUse, Site]]] = {}
         self._inherited: dict[int, list[tuple[MemoryUse, Site]]] = {}
         # Each stream's last use of any memory that went back to a pool: now, and when a block was
         # taken from it. Only the pool's own stream is sure to come after these.
@@ -134,7 +134,7 @@ class Races:
         for block, view in writes:
             if block in self._previous_uses:
                 self._check_previous_owner(block, MemoryUse(stream, number, site, True))
-                if view is None:  # From now on, a race with the last owner is one with this write.
+                if view is None:  # From now on, later uses are checked against this write.
                     del self._previous_uses[block]
 
     def _touch(self, touch: Touch) -> None:
@@ -152,12 +152,12 @@ class Races:
             if len(uses) == MOST_VIEWS:
                 oldest, _ = next(iter(uses.values()))
                 if oldest > self._done(stream, later.stream):
-                    self._doubt(later.site)
+                    self._on_unknown(later.site)
 
     def _unordered(
         self, by_stream: dict[Stream, _Uses], stream: Stream | None
     ) -> Iterator[tuple[MemoryUse, View | None]]:
-        """The uses that need not be done when the stream's next launch starts, latest first."""
+        """The uses that may still be running when the stream's next launch starts, latest first."""
         for other, uses in by_stream.items():
             done = self._done(other, stream)
             for (view, writing), (number, site) in reversed(uses.items()):
@@ -173,8 +173,8 @@ class Races:
     def _record(self, record: EventRecord) -> None:
         self.events[record.event] = dict(self._streams[record.stream])
 
-    def _follow(self, follow: StreamWaitEvent) -> None:
-        _join(self._streams[follow.stream], self.events.get(follow.event, {}))
+    def _wait_event(self, wait: StreamWaitEvent) -> None:
+        _join(self._streams[wait.stream], self.events.get(wait.event, {}))
 
     def _sync(self, sync: Sync) -> None:
         if sync.stream is not None:
@@ -194,20 +194,20 @@ class Races:
 
     def _free(self, free: Free) -> None:
         block = free.block
-        by_stream, made = self._uses.pop(block, None), self._blocks.pop(block, None)
+        by_stream, allocation = self._uses.pop(block, None), self._blocks.pop(block, None)
         shared = self._shared.pop(block, ()) if self._shared else ()
         if self._inherited:
             self._inherited.pop(block, None)
         self._previous_uses.pop(block, None)
-        if made is None or by_stream is None:
+        if allocation is None or by_stream is None:
             return
         unguarded = {stream: uses for stream, uses in by_stream.items() if stream not in shared}
-        self._note_last_uses(_pool(made), unguarded)
-        if len(by_stream) == 1 and made.stream in by_stream:
+        self._note_last_uses(_pool(allocation), unguarded)
+        if len(by_stream) == 1 and allocation.stream in by_stream:
             return
-        for use, _ in reversed(list(self._unordered(unguarded, made.stream))):
-            loose = self._loose.setdefault(_pool(made), {})
-            loose[use.stream, free.site] = use, free.site
+        for use, _ in reversed(list(self._unordered(unguarded, allocation.stream))):
+            pending = self._freed_in_use.setdefault(_pool(allocation), {})
+            pending[use.stream, free.site] = use, free.site
 
     def _note_last_uses(self, pool: _Pool, by_stream: dict[Stream, _Uses]) -> None:
         for stream, uses in by_stream.items():
@@ -219,17 +219,18 @@ class Races:
 
     def _allocate(self, allocate: Allocate) -> None:
         self._blocks[allocate.block] = allocate
-        if allocate.size and (last := self._last_freed.get(_pool(allocate))):
+        pool = _pool(allocate)
+        if allocate.size and (last := self._last_freed.get(pool)):
             self._previous_uses[allocate.block] = last
-        if self._loose and allocate.size and (loose := self._loose.pop(_pool(allocate), None)):
+        if self._freed_in_use and allocate.size and (uses := self._freed_in_use.pop(pool, None)):
             # Blocks are split and merged, so any request to the same pool may get that memory.
             running = {
                 key: (use, freed)
-                for key, (use, freed) in loose.items()
+                for key, (use, freed) in uses.items()
                 if use.number > self._done(use.stream, allocate.stream)
             }
             if running:
-                self._loose[_pool(allocate)] = running
+                self._freed_in_use[pool] = running
                 self._inherited[allocate.block] = list(running.values())
 
     def _check_reuse(self, block: int, later: MemoryUse) -> None:
@@ -238,17 +239,17 @@ class Races:
                 self._report(Race(FindingKind.FREED_WHILE_IN_USE, earlier, later, freed))
 
     def _check_previous_owner(self, block: int, later: MemoryUse) -> None:
-        """New memory is ready only for the stream that allocated it. Others must follow that."""
-        made = self._blocks[block]
-        if later.stream == made.stream:
+        """A new block is safe only on the stream that allocated it. Others must wait for it."""
+        allocation = self._blocks[block]
+        if later.stream == (owner := allocation.stream):
             return
         for stream, earlier in self._previous_uses[block].items():
-            if self._done(stream, later.stream) < earlier.number <= self._done(stream, made.stream):
-                self._report(Race(FindingKind.STREAM_RACE, earlier, later, allocated=made))
+            if self._done(stream, later.stream) < earlier.number <= self._done(stream, owner):
+                self._report(Race(FindingKind.STREAM_RACE, earlier, later, allocated=allocation))
                 return
 
 
-def _join(vector: _Vector, other: _Vector) -> None:
+def _join(vector: _VectorClock, other: _VectorClock) -> None:
     for stream, count in other.items():
         if count > vector.get(stream, 0):
             vector[stream] = count
@@ -270,7 +271,7 @@ _HANDLERS: dict[type, Callable[[Races, Any], None]] = {
     Kernel: Races._kernel,
     Touch: Races._touch,
     EventRecord: Races._record,
-    StreamWaitEvent: Races._follow,
+    StreamWaitEvent: Races._wait_event,
     Sync: Races._sync,
     Share: Races._share,
     Free: Races._free,

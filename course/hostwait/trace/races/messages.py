@@ -1,4 +1,4 @@
-"""Puts a race into words: both of its lines, and the call that is missing."""
+"""Writes the message for a race: the two lines involved, and the call that is missing."""
 
 from collections.abc import Mapping
 from pathlib import PureWindowsPath
@@ -12,13 +12,13 @@ from hostwait.trace.sites import IN_TEST
 def explain(
     race: Race, between: tuple[Launch | float, ...] = (), names: Mapping[Stream, str] | None = None
 ) -> Finding:
-    """`names` has what the program calls its streams. The others go by their numbers."""
+    """Describes a race. Streams are called by their name in `names`, or else by their number."""
     earlier, later = race.earlier, race.later
     site = race.freed or later.site
     called = _stream_names(race, names or {})
     first, second = called[earlier.stream], called[later.stream]
     here = IN_TEST if site.file == IN_TEST else f"line {site.line}" if site.line else "this"
-    # The line that an answer's author can change, if the other one is a test's.
+    # If one line is in a test, describe the race from the line that the learner can change.
     seen_from = earlier.site if site.file == IN_TEST else site
     there = _quote(earlier.site, seen_from, same_as=site)
     before = "Before you return" if site.file == IN_TEST else f"Before {here}"
@@ -102,7 +102,7 @@ def _quote(site: Site, seen_from: Site, same_as: Site) -> str:
         return "this same line"
     place = f"line {site.line}"
     if site.file != seen_from.file:
-        if " In[" in (site.file or ""):  # A cell has no name to go by.
+        if " In[" in (site.file or ""):  # A notebook cell has no file name.
             return f"`{site.source}`"
         place += f" of {PureWindowsPath(site.file or '').name}"
     return f"{place} (`{site.source}`)" if site.source else place
