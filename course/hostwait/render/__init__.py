@@ -1,1 +1,1 @@
-"""A trace as a picture, a table or JSON."""
+"""Shows traces as pictures, text, HTML or JSON. Start with timeline/display.py or report/."""

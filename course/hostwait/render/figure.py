@@ -1,6 +1,4 @@
-"""Pictures as HTML: laid out for the window's width, and described in words."""
-
-from __future__ import annotations
+"""Wraps SVG pictures in HTML that adapts to the window's width and has a text description."""
 
 from base64 import b64encode
 from collections.abc import Callable
@@ -12,7 +10,7 @@ from hostwait.render.timeline.picture import WIDTH, draw
 
 # A notebook that is not trusted loses its <source> elements, so the <img> is of the middle size.
 MIDDLE = 520
-_BY_WINDOW = {"(min-width: 1100px)": WIDTH, "(max-width: 700px)": 340}
+_WIDTH_BY_MEDIA_QUERY = {"(min-width: 1100px)": WIDTH, "(max-width: 700px)": 340}
 
 
 def responsive(draw_at: Callable[[int], str], description: str) -> str:
@@ -23,7 +21,7 @@ def responsive(draw_at: Callable[[int], str], description: str) -> str:
 
     sources = "".join(
         f'<source media="{window}" srcset="{address(width)}">'
-        for window, width in _BY_WINDOW.items()
+        for window, width in _WIDTH_BY_MEDIA_QUERY.items()
     )
     alt = escape(" ".join(description.split()))
     image = f'<img src="{address(MIDDLE)}" alt="{alt}" style="max-width:100%">'

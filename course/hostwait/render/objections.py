@@ -1,4 +1,4 @@
-"""What a block of code or a test is told about its waits."""
+"""Writes the messages about waits that `limit_waits` and the pytest plugin show."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ def refusal(traces: Sequence[Trace], objections: Sequence[Objection]) -> str:
 
 
 def _with_remedies(trace: Trace) -> list[Wait]:
-    """The waits that count, each with the remedy that fits its place."""
+    """The waits that are not accepted, each with the remedy that suits where it happens."""
     groups = {cause: group for group, cause in enumerate(trace.waits.tally())}
     numbers = [groups[wait.cause] for wait in trace.waits]
     needed = needed_waits(trace.log, numbers) if trace.log else {}
@@ -32,10 +32,10 @@ def _with_remedies(trace: Trace) -> list[Wait]:
 
 
 def synopsis(run: AuditedRun) -> dict[str, Any]:
-    """Plain values, which can be sent from one process to another."""
+    """Summarizes a run in plain values, which can be sent from one process to another."""
     waits = [wait for trace in run.traces for wait in trace.waits]
-    doubts = judge(run.traces, None, gaps=run.gaps, strict=True)
-    remarks = [f"    {doubt.text}" for doubt in doubts if doubt.reason is not Reason.ON_HOST]
+    problems = judge(run.traces, None, gaps=run.gaps, strict=True)
+    remarks = [f"    {each.text}" for each in problems if each.reason is not Reason.ON_HOST]
     return {
         "waits": len(waits),
         "used_device": any(process.used_device for process in run.processes),

@@ -1,6 +1,4 @@
-"""How a report names a line of the program, and a wait."""
-
-from __future__ import annotations
+"""Formats the location of a line of the program, or of a wait, for a report."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +10,7 @@ from hostwait.trace.records import Frame, Site
 
 
 def location(site: Site | Frame) -> str:
-    """Such as "models/net.py:41", from the current folder if the file is inside it."""
+    """Text such as "models/net.py:41". A path inside the current folder is made relative."""
     if site.file is None:
         return ""
     file = installed_name(site.file)
@@ -22,7 +20,7 @@ def location(site: Site | Frame) -> str:
 
 
 def place_of(entry: WaitEntry) -> str:
-    """The shortest words that tell a reader which wait is meant."""
+    """The shortest text that tells a reader which wait is meant."""
     cause, inside = entry.cause, entry.library_line
     frame = inside or (cause.path[0] if cause.path else None)
     call = f"the {short_op(cause.op)}() call"

@@ -1,6 +1,4 @@
-"""Waits grouped by the line that caused them, and the words and numbers that describe them."""
-
-from __future__ import annotations
+"""Groups waits by the line that caused them, and formats locations, code, counts and times."""
 
 import io
 import re
@@ -23,11 +21,11 @@ FINDING_TITLES = {
     FindingKind.FREED_WHILE_IN_USE: "frees memory that another stream still uses",
     FindingKind.FREED_BEFORE_REPLAY: "was captured with a tensor that is now freed",
 }
-_NARROW, _LEAD = 56, 12  # Characters that fit anywhere, and those kept of a statement's start.
+_MAX_EXCERPT, _KEPT_PREFIX = 56, 12  # In characters. Used by `excerpt`.
 
 
 class WaitGroup:
-    """Some of a trace's waits, in order. It keeps only their numbers, as there may be millions."""
+    """Some of a trace's waits, in order. It keeps only their indices, as there may be millions."""
 
     def __init__(self, waits: Sequence[Wait], first: Wait) -> None:
         self.first = first
@@ -52,7 +50,7 @@ class WaitGroup:
 
 
 def group_waits(waits: Sequence[Wait], key: Callable[[Wait], Hashable]) -> list[WaitGroup]:
-    """Most frequent first. Ties stay in the order in which they first happened."""
+    """Groups waits by `key`, the largest group first. Ties are in order of first occurrence."""
     groups: dict[Hashable, WaitGroup] = {}
     for number, wait in enumerate(waits):
         group = groups.get(key(wait))
@@ -71,7 +69,7 @@ def waiting_lines(waits: Sequence[Wait]) -> list[WaitGroup]:
 
 
 def length_ns(wait: Wait) -> int:
-    # Whole nanoseconds hide the rounding error that depends on what the clock stood at.
+    # Whole nanoseconds hide the rounding error that depends on the clock's absolute value.
     return round((wait.end - wait.start) * 1000)
 
 
@@ -91,12 +89,12 @@ def statement(cause: Cause) -> str:
 
 
 def excerpt(cause: Cause) -> str:
-    """`statement` for a narrow place, which must not cut off the line that waited."""
+    """Shortens `statement` for a narrow column, so that the line that waited stays visible."""
     whole = statement(cause)
     start = whole.find(one_line(cause.site.source).rstrip(","))
-    if len(whole) <= _NARROW or start <= _LEAD + len(" ... "):
+    if len(whole) <= _MAX_EXCERPT or start <= _KEPT_PREFIX + len(" ... "):
         return whole
-    return f"{whole[:_LEAD].rstrip()} ... {whole[start:]}"
+    return f"{whole[:_KEPT_PREFIX].rstrip()} ... {whole[start:]}"
 
 
 def one_line(source: str) -> str:
@@ -112,14 +110,14 @@ def one_line(source: str) -> str:
 
 
 def place(site: Site, others: Collection[str | None] = ()) -> str:
-    """Such as "line 4" or "train.py:4". It never holds a cell's execution count.
+    """Text such as "line 4" or "train.py:4". It never includes a cell's execution count.
 
-    It holds only as many folders as tell the file from the `others`.
+    It includes only as many folders as are needed to distinguish the file from the `others`.
     """
     parts = PureWindowsPath(site.file or "").parts  # Splits at either kind of slash.
-    rivals = [PureWindowsPath(other).parts for other in others if other and other != site.file]
+    other_paths = [PureWindowsPath(other).parts for other in others if other and other != site.file]
     depth = 1
-    while depth < len(parts) and any(rival[-depth:] == parts[-depth:] for rival in rivals):
+    while depth < len(parts) and any(path[-depth:] == parts[-depth:] for path in other_paths):
         depth += 1
     name = "/".join(parts[-depth:])
     if site.line is None:

@@ -1,4 +1,4 @@
-"""The one set-up for every HTML page, so that none can forget to escape what users wrote."""
+"""Loads the Jinja template of every HTML page, so that all of them escape what users wrote."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

@@ -1,6 +1,4 @@
-"""A trace in words."""
-
-from __future__ import annotations
+"""Describes a trace as plain text, for terminals, error messages and screen readers."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -19,8 +17,8 @@ from hostwait.render.summary import (
 from hostwait.render.timeline.lanes import Lanes
 from hostwait.trace.records import GRAPH_REPLAY, Launch, Wait
 
-MOST_ROWS = 12
-MOST_EVENTS = 40
+MAX_ROWS = 12
+MAX_EVENTS = 40
 WIDEST_CELL = 60
 
 
@@ -37,7 +35,7 @@ def explain_waits(waits: Sequence[Wait]) -> str:
 
 
 def describe(lanes: Lanes) -> str:
-    """What the picture of these lanes shows."""
+    """A text summary of the timeline: its totals, waits, findings and notes."""
     trace = lanes.trace
     rows = [
         f"{basis(trace).capitalize()} timeline, {duration(lanes.total_ns)}: {counts(lanes)}.",
@@ -82,15 +80,13 @@ def order_of_events(lanes: Lanes) -> Iterator[str]:
     )
     if trace.backlog:
         yield f"At the start, {plural(len(trace.backlog), 'launch', 'launches')} had yet to finish."
-    for time, words in islice(events, MOST_EVENTS):
+    for time, words in islice(events, MAX_EVENTS):
         yield printable(f"At {at(time)} the host {words}.")
-    rest = len(trace.host_work) + len(trace.launches) + len(trace.waits) - MOST_EVENTS
+    rest = len(trace.host_work) + len(trace.launches) + len(trace.waits) - MAX_EVENTS
     if rest > 0:
         yield f"Not listed: {plural(rest, 'more event')}."
-    ends = (
-        f"The host is done at {duration(lanes.host_ns)}, and all work at {duration(lanes.total_ns)}"
-    )
-    yield f"{ends} ({basis(trace)} time)."
+    host, total = duration(lanes.host_ns), duration(lanes.total_ns)
+    yield f"The host is done at {host}, and all work at {total} ({basis(trace)} time)."
 
 
 def counts(lanes: Lanes) -> str:
@@ -103,14 +99,14 @@ def counts(lanes: Lanes) -> str:
 
 
 def table(rows: Sequence[tuple[str, str, str]]) -> str:
-    shown = [(_cell(where), _cell(code), printable(end)) for where, code, end in rows[:MOST_ROWS]]
+    shown = [(_cell(where), _cell(code), printable(end)) for where, code, end in rows[:MAX_ROWS]]
     where_width = max((len(row[0]) + 3 for row in shown if row[0]), default=0)
     code_width = max((len(row[1]) for row in shown), default=0)
     text = [
         f"    {where:{where_width}}{code:{code_width}}      {end}" for where, code, end in shown
     ]
-    if len(rows) > MOST_ROWS:
-        text.append(f"    and {plural(len(rows) - MOST_ROWS, 'more line')}")
+    if len(rows) > MAX_ROWS:
+        text.append(f"    and {plural(len(rows) - MAX_ROWS, 'more line')}")
     return "\n".join(text)
 
 

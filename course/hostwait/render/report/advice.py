@@ -1,7 +1,5 @@
 """The first sentences of an audit's report: the most serious thing found, and the wait to fix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from hostwait.render.places import location, place_of
@@ -14,23 +12,23 @@ from hostwait.trace.run import AuditedRun
 
 NOTHING_LEFT = "No wait that repeats is left to fix."
 _WORTH_FIXING = 0.01  # Of the whole run.
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 _FATAL = (Reason.CRASH, Reason.DEVICE_ASSERT, Reason.HANG)  # The most serious first.
 
 
 def about_memory(memory: MemoryReport | None) -> str:
-    """For a program that ran out of memory: the line that held the most. Otherwise empty."""
+    """If the program ran out of memory, says so and names the line that held the most."""
     if memory is None or not memory.at_failure:
         return ""
     sentence = f"The program ran out of the {size(memory.figures.capacity)} of device memory."
     for holder in memory.holders[:1]:
         if where := location(holder.origin or holder.site):
             sentence += f" {where} held the most: {size(holder.size)}."
-    return sentence + memory.doubt
+    return sentence + memory.caveat
 
 
 def most_serious(run: AuditedRun, findings: Sequence[Finding]) -> str:
-    """A failure, or else a hang or a race. It is empty if there is none of them."""
+    """Describes the run's failure, or else a hang or a race. It is empty if there is none."""
     if run.failure:
         return run.failure
     for reason in _FATAL:
@@ -38,30 +36,29 @@ def most_serious(run: AuditedRun, findings: Sequence[Finding]) -> str:
             return text
     if races := [finding for finding in findings if finding.kind in RACES]:
         count = f"the {len(races):,} races" if len(races) > 1 else "the race"
-        return f"Fix {count} first: {_fault(races[0])}, so a GPU can give wrong values."
+        return f"Fix {count} first: {_describe(races[0])}, so a GPU can give wrong values."
     return ""
 
 
 def about_findings(findings: Sequence[Finding]) -> str:
-    """For a run whose only faults are findings that are not races."""
+    """The opening sentence for a run whose only problems are findings other than races."""
     if not findings:
         return ""
-    return (
-        f"Found {plural(len(findings), 'fault')} that a GPU does not report: {_fault(findings[0])}."
-    )
+    count = plural(len(findings), "fault")
+    return f"Found {count} that a GPU does not report: {_describe(findings[0])}."
 
 
-def _fault(finding: Finding) -> str:
+def _describe(finding: Finding) -> str:
     return f"{location(finding.site) or 'a line'} {FINDING_TITLES[finding.kind]}"
 
 
 def about_waits(parts: Sequence[ProcessReport], entries: Sequence[WaitEntry]) -> str:
     """Which wait to fix first, and what that would gain. `entries` has the largest saving first."""
-    priced = [entry for entry in entries if entry.saves_ns is not None]
-    if not priced:
+    estimated = [entry for entry in entries if entry.saves_ns is not None]
+    if not estimated:
         return ""
-    free = [entry for entry in priced if not entry.accepted and entry.phase is not Phase.START_UP]
-    removable = [entry for entry in free if not entry.prevents_a_race]
+    eligible = [e for e in estimated if not e.accepted and e.phase is not Phase.START_UP]
+    removable = [entry for entry in eligible if not entry.prevents_a_race]
     best = next((entry for entry in removable if entry.repeats), next(iter(removable), None))
     part = max(parts, key=lambda part: part.together_ns)
     if part.together and part.together_ns > 1.25 * ((best and best.saves_ns) or 0):
@@ -71,7 +68,7 @@ def about_waits(parts: Sequence[ProcessReport], entries: Sequence[WaitEntry]) ->
         saved = best.saves_ns or 0
         if saved >= _WORTH_FIXING * part.lanes.total_ns:
             return f"Fix {place_of(best)} first: {_gain(saved, part)}.{_caution([best])}"
-    if needed := next((entry for entry in free if entry.repeats and entry.prevents_a_race), None):
+    if needed := next((e for e in eligible if e.repeats and e.prevents_a_race), None):
         return (
             f"Do not simply remove the wait at {location(needed.cause.site)}: it prevents a race. "
             "Its remedy says what to do."
@@ -87,11 +84,10 @@ def _together(part: ProcessReport) -> str:
     outcome = f"{_gain(part.together_ns, part)}.{_caution(part.together)}"
     if len(names) == 1:
         return f"Fix the waits at {names[0]} first: {outcome}"
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
-    return (
-        f"Fix {', '.join(names[:-1])} and {names[-1]} together, as they hide each other: {outcome}"
-    )
+    if len(names) > _MAX_NAMED:
+        names[_MAX_NAMED - 1 :] = [f"{len(names) - _MAX_NAMED + 1} more"]
+    listed = f"{', '.join(names[:-1])} and {names[-1]}"
+    return f"Fix {listed} together, as they hide each other: {outcome}"
 
 
 def _caution(entries: Sequence[WaitEntry]) -> str:

@@ -1,7 +1,5 @@
 """What an audit found, grouped and ordered for reading. Every form of the report shows this."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from pathlib import Path
@@ -28,7 +26,7 @@ class AuditReport:
         used = [process for process in run.processes if process.used_device]
         self.on_host = not used or stayed_on_host(run.traces)
         self.parts = [ProcessReport(process) for process in used or run.processes[:1]]
-        # The totals are those of the process that a job has to wait for.
+        # The totals are those of the slowest process. Processes with steps are preferred.
         self.lead = max(self.parts, key=lambda part: (bool(part.steps), part.lanes.total_ns))
         self.basis = basis(self.lead.trace)
         self.entries = sorted(
@@ -51,10 +49,9 @@ class AuditReport:
 
     @property
     def sees_device(self) -> bool:
-        """A profiler may have recorded the host's calls and none of the device's work."""
-        return self.lead.trace.simulated or bool(
-            self.lead.trace.launches or self.lead.trace.backlog
-        )
+        """Whether device work was recorded. A profiler may record only the host's calls."""
+        trace = self.lead.trace
+        return trace.simulated or bool(trace.launches or trace.backlog)
 
     @property
     def headline(self) -> str:
@@ -85,7 +82,7 @@ class AuditReport:
         serious, waits = advice.most_serious(self.run, findings), self.advice
         if waits in ("", advice.NOTHING_LEFT):
             serious = serious or advice.about_findings(findings)
-            # Beside a fault, or where some waits are not known, this would be false comfort.
+            # "Nothing left to fix" would mislead if there is an error, or some waits are unknown.
             waits *= not (serious or self.unknown or self.run.gaps)
         return list(filter(None, [advice.about_memory(self.memory), serious, waits, self.headline]))
 
@@ -158,7 +155,7 @@ class AuditReport:
 
 
 def frequency(entry: WaitEntry) -> str:
-    """Such as "2 a step" or "start-up". It is empty where the count says all."""
+    """Text such as "2 a step" or "start-up". It is empty if it would add nothing to the count."""
     rate = entry.per_step
     if not entry.repeats:
         return "" if entry.phase is Phase.ONCE else str(entry.phase)

@@ -1,4 +1,4 @@
-"""One process's waits as the rows of a report: grouped, placed among the steps, and priced."""
+"""Groups one process's waits into a report's rows, each with its phase and estimated saving."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from hostwait.render.report.remedies import in_library, remedy, with_ordering
 from hostwait.render.summary import length_ns, statement
 from hostwait.render.timeline.lanes import Lanes
-from hostwait.trace.analysis.ordering import Needed, needed_waits
+from hostwait.trace.analysis.ordering import PreventedRace, needed_waits
 from hostwait.trace.analysis.savings import estimate
 from hostwait.trace.analysis.steps import Phase, Steps, named_phase
 from hostwait.trace.records import Cause, Frame
@@ -25,13 +25,13 @@ class WaitEntry:
 
     cause: Cause
     process: Process
-    numbers: array[int] = field(default_factory=lambda: array("I"))  # In the trace's waits.
+    numbers: array[int] = field(default_factory=lambda: array("I"))  # Indices in trace.waits.
     blocked_ns: int = 0
     phase: Phase = Phase.ONCE
     per_step: float | None = None
     by_step: Counter[int] = field(default_factory=Counter)
     saves_ns: int | None = None
-    needed: Needed | None = None  # If removing these waits would add a race, or might.
+    needed: PreventedRace | None = None  # If removing these waits would add a race, or might.
 
     @property
     def count(self) -> int:
@@ -63,7 +63,7 @@ class WaitEntry:
             return "None is needed if it happens once."  # It may well be a model.
         return with_ordering(remedy(self.cause, self.phase), self.cause, self.needed)
 
-    def absorb(self, other: WaitEntry) -> None:
+    def merge(self, other: WaitEntry) -> None:
         self.numbers = array("I", sorted(self.numbers + other.numbers))
         self.blocked_ns += other.blocked_ns
         self.by_step += other.by_step
@@ -72,7 +72,7 @@ class WaitEntry:
 
 
 class ProcessReport:
-    """What one process did."""
+    """The part of an audit's report that describes one process."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -102,29 +102,29 @@ class ProcessReport:
 
     @property
     def waits_by_step(self) -> Counter[int]:
-        """Without the accepted waits, and those that are set apart."""
+        """The number of waits in each step. Accepted waits and other phases are not counted."""
         return sum((entry.by_step for entry in self.entries if not entry.accepted), Counter())
 
     def _entries(self) -> list[WaitEntry]:
-        alike: dict[Hashable, WaitEntry] = {}
+        similar: dict[Hashable, WaitEntry] = {}
         by_cause: dict[Cause, WaitEntry] = {}
         for number, wait in enumerate(self.trace.waits):
             cause = wait.cause
             entry = by_cause.get(cause)
             if entry is None:
                 key = _identity(cause), named_phase(cause), cause.grad
-                entry = by_cause[cause] = alike.setdefault(key, WaitEntry(cause, self.process))
+                entry = by_cause[cause] = similar.setdefault(key, WaitEntry(cause, self.process))
                 if entry.cause.label != cause.label:
                     entry.cause = entry.cause._replace(label=_unnumbered(cause.label))
             entry.numbers.append(number)
             entry.blocked_ns += length_ns(wait)
         merged: dict[Hashable, WaitEntry] = {}
-        for entry in alike.values():
+        for entry in similar.values():
             entry.phase, entry.per_step, by_step = self.steps.place(entry.cause, entry.numbers)
             entry.by_step.update(by_step)
             first = merged.setdefault((_identity(entry.cause), entry.phase), entry)
             if first is not entry:
-                first.absorb(entry)
+                first.merge(entry)
         return list(merged.values())
 
 
@@ -133,5 +133,5 @@ def _identity(cause: Cause) -> Hashable:
 
 
 def _unnumbered(label: str) -> str:
-    """Ranges such as "step 1" and "step 2" are one place in the program."""
+    """Replaces numbers with N, as "step 1" and "step 2" label the same place in the program."""
     return re.sub(r"\d+", "N", label)

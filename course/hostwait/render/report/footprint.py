@@ -1,4 +1,4 @@
-"""What held device memory, in the words and figures that every form of an audit shows."""
+"""The memory section of an audit's report, shared by its text, HTML and JSON forms."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from hostwait.trace.records import Site
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.trace import Trace
 
-MOST_HOLDERS = 25
+MAX_HOLDERS = 25
 LEFT_OUT = (
     "Left out: the CUDA context, NCCL's buffers, and the workspaces of cuDNN and other libraries."
 )
@@ -40,20 +40,18 @@ class MemoryReport:
         if self.at_failure:
             return (
                 f"The program ran out of {device}, with {amounts}. "
-                f"A larger --memory shows how much it needs.{self.doubt}"
+                f"A larger --memory shows how much it needs.{self.caveat}"
             )
         caught = " An allocation failed, but the program caught the error." * figures.ran_out
-        return f"The peak is {amounts}, of {device}.{caught}{self.doubt}"
+        return f"The peak is {amounts}, of {device}.{caught}{self.caveat}"
 
     @property
-    def doubt(self) -> str:
+    def caveat(self) -> str:
         """A sentence to add, if placeholders decided how much memory was used."""
         if not self.figures.is_known:
             return " A placeholder chose the path, so the peak on a GPU is unknown."
-        return (
-            " This is the worst case, in which masks keep every element."
-            * self.figures.is_worst_case
-        )
+        worst_case = " This is the worst case, in which masks keep every element."
+        return worst_case if self.figures.is_worst_case else ""
 
     @property
     def split(self) -> str:
@@ -63,8 +61,8 @@ class MemoryReport:
 
     @property
     def holders(self) -> list[Holder]:
-        """Those worth a reader's time."""
-        largest = self.figures.holders[:MOST_HOLDERS]
+        """The largest holders, without any that have under 0.5% of the allocated memory."""
+        largest = self.figures.holders[:MAX_HOLDERS]
         return [holder for holder in largest if holder.size * 200 >= self.figures.allocated]
 
     def json(self) -> dict[str, Any]:
@@ -93,7 +91,7 @@ class MemoryReport:
 
 
 def memory_report(run: AuditedRun) -> MemoryReport | None:
-    """Of the process that ran out of memory, or else came nearest.
+    """Reports on the process that ran out of memory, or else on the one with the highest peak.
 
     Only the hollow runtime reports a peak. Both runtimes report a failure.
     """
@@ -113,8 +111,6 @@ def _at_failure(trace: Trace) -> Footprint | None:
         return None
     device, capacity, reserved = trace.out_of_memory
     held = usage(trace.log, slices=1, device=device, at_failure=True).holders
-    holders = tuple(
-        Holder(each.size, each.blocks, None, each.site or Site(), None) for each in held
-    )
+    holders = tuple(Holder(size, blocks, None, site or Site(), None) for site, size, blocks in held)
     allocated = sum(holder.size for holder in holders)
     return Footprint(device, capacity, allocated, reserved, {}, holders, ran_out=True)

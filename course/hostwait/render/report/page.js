@@ -71,7 +71,7 @@ function drawStepsIn(svg, lane, x, y, width) {
   }
 }
 
-// Rings the two sides of each race, and joins them.
+// Outlines the two sides of each race, and joins them with a line.
 function drawRaces(svg, x) {
   for (const sides of Object.values(part.findings)) {
     const centres = sides.filter(([, start, end]) => end >= from && start <= to).map(([lane, start, end]) => {
@@ -88,7 +88,7 @@ function drawLane(svg, lane, top, width) {
   shape(svg, "text", { x: 0, y: top + 14, class: "title" }, lane.title + stepsInView(lane));
   const y = top + LANE - BAR - 3;
   shape(svg, "rect", { x: 0, y, width, height: BAR, class: "track" });
-  // A span too thin to see darkens its column by the share of it that it fills.
+  // A span too thin to see darkens its pixel column, in proportion to how much it fills.
   const filled = new Float64Array(Math.ceil(width) + 1);
   for (let i = Math.max(after(lane.starts, from) - 1, 0); i < lane.starts.length; i++) {
     if (lane.starts[i] > to) break;
@@ -183,7 +183,7 @@ function showStep(index, hostSide = false) {
   if (part.slowest === null || Number.isNaN(index)) return;
   chooseStep(Math.min(Math.max(Math.round(index), 0), part.stepTimes.length - 1));
   const host = part.hostEdges.slice(step, step + 2), device = part.deviceEdges.slice(step, step + 2);
-  // If other steps lie between the host's part and the device's, one of the two is shown.
+  // If the device runs this step long after the host does, show only one of the two parts.
   const isApart = host[1] < device[0] || device[0] - host[0] > 2 * (device[1] - device[0]);
   onHost = hostSide;
   const [start, end] = !isApart ? [host[0], device[1]] : onHost ? host : device;

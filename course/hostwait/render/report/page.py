@@ -1,7 +1,5 @@
 """An audit's report as one HTML page that needs no other file."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import hashlib
@@ -24,14 +22,14 @@ from hostwait.render.report.entries import ProcessReport
 from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.trace.records import Finding, Launch
 
-MOST_SPANS = 160_000  # About 1.3 MB at worst. Beyond that, neighbours are drawn as one.
-_AROUND = 200  # The spans on each side of a row's longest wait that keep their detail.
+MAX_SPANS = 160_000  # About 1.3 MB at worst. Beyond that, adjacent spans are merged.
+_AROUND = 200  # The spans on each side of a row's longest wait that are never merged.
 _HERE = Path(__file__).parent
 
 Span = tuple[float, float, int]  # A start, an end, and the number of its name.
 
 
-def render(digest: AuditReport) -> str:
+def render(report: AuditReport) -> str:
     template = templates.load(
         _HERE / "page.html",
         {
@@ -45,26 +43,26 @@ def render(digest: AuditReport) -> str:
         },
         finalize=lambda value: summary.printable(value) if type(value) is str else value,
     )
-    rows = {entry: number for number, entry in enumerate(digest.entries)}
-    findings = [finding for finding, _ in digest.findings]
-    share = MOST_SPANS // len(digest.parts)
+    rows = {entry: number for number, entry in enumerate(report.entries)}
+    findings = [finding for finding, _ in report.findings]
+    share = MAX_SPANS // len(report.parts)
     data = {
-        "basis": digest.basis,
-        "lead": digest.parts.index(digest.lead),
+        "basis": report.basis,
+        "lead": report.parts.index(report.lead),
         "parts": [
             _TimelineData(part, [rows[e] for e in part.entries]).data(share, findings)
-            for part in digest.parts
+            for part in report.parts
         ],
-        "rows": [f"{place_of(entry)}  {entry.source[:120]}" for entry in digest.entries],
+        "rows": [f"{place_of(entry)}  {entry.source[:120]}" for entry in report.entries],
         "findings": [f"{location(f.site)} {summary.FINDING_TITLES[f.kind]}" for f in findings],
     }
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)
     script = (_HERE / "page.js").read_text("utf-8")
     return template.render(
-        digest=digest,
+        report=report,
         rows=rows,
         footprint=footprint,
-        memory_picture=_memory_picture(digest),
+        memory_picture=_memory_picture(report),
         finding_titles=summary.FINDING_TITLES,
         data=Markup(base64.b64encode(packed).decode()),
         script=Markup(script),
@@ -79,8 +77,8 @@ def _code_spans(text: str) -> Markup:
     return Markup().join(forms[number % 2].format(piece) for number, piece in enumerate(pieces))
 
 
-def _memory_picture(digest: AuditReport) -> Markup:
-    if (memory := digest.memory) is None:
+def _memory_picture(report: AuditReport) -> Markup:
+    if (memory := report.memory) is None:
         return Markup()
     picture = MemoryPicture({"": memory.trace}, at_failure=memory.at_failure)
     return Markup(figure.responsive(picture.svg, repr(picture)))
@@ -95,9 +93,9 @@ class _TimelineData:
         trace = part.trace
         waits = [(w.start, w.end, rows[g]) for w, g in zip(trace.waits, part.groups, strict=True)]
         self.lanes: list[tuple[str, str, list[Span]]] = [("Host waits", "wait", waits)]
-        for title, stretches in (("Labels", trace.labels), ("Host work", trace.host_work)):
-            if stretches:
-                self.lanes.append((title, "work", self._innermost(stretches)))
+        for title, ranges in (("Labels", trace.labels), ("Host work", trace.host_work)):
+            if ranges:
+                self.lanes.append((title, "work", self._innermost(ranges)))
         streams: dict[tuple[int, int], list[Span]] = {}
         for launch in chain(trace.backlog, trace.launches):
             span = launch.start, launch.end, self._name(launch.op)
@@ -112,7 +110,7 @@ class _TimelineData:
             for row, entry in zip(rows, part.entries, strict=True)
         }
 
-    def data(self, most: int, findings: Sequence[Finding]) -> dict[str, Any]:
+    def data(self, max_spans: int, findings: Sequence[Finding]) -> dict[str, Any]:
         part, ns = self.part, self.part.lanes.ns
         steps = part.steps.spans() if part.steps.whole else []
         slowest = max(part.steps.whole, key=lambda step: steps[step][2], default=None)
@@ -121,7 +119,7 @@ class _TimelineData:
         total = sum(len(spans) for _, _, spans in self.lanes)
         lanes = []
         for title, kind, spans in self.lanes:
-            room = max(len(spans) * most // max(total, 1), 100)
+            room = max(len(spans) * max_spans // max(total, 1), 100)
             lanes.append({"title": title, "kind": kind, **self._pack(spans, room, detailed)})
         return {
             "name": part.process.name or "parent",
@@ -152,12 +150,12 @@ class _TimelineData:
     def _name(self, name: str) -> int:
         return self.names.setdefault(name, len(self.names))
 
-    def _innermost(self, stretches: Iterable[tuple[str, float, float]]) -> list[Span]:
-        """One lane has no room for ranges inside ranges, so each moment shows its innermost."""
+    def _innermost(self, ranges: Iterable[tuple[str, float, float]]) -> list[Span]:
+        """Flattens nested ranges into one lane, which shows the innermost range at each moment."""
         spans: list[Span] = []
         around: list[tuple[str, float]] = []
         now = 0.0
-        ordered = sorted(stretches, key=lambda stretch: (stretch[1], -stretch[2]))
+        ordered = sorted(ranges, key=lambda item: (item[1], -item[2]))
         for label, start, end in [*ordered, ("", np.inf, np.inf)]:
             while around and now < start:
                 outer, outer_end = around[-1]
@@ -176,7 +174,7 @@ class _TimelineData:
         table = np.array(spans, float).reshape(-1, 3)
         starts, ends, names = table[np.argsort(table[:, 0], kind="stable")].T
         if len(spans) > room:
-            # The widest gaps stay, and all those where a reader is sent. The rest are closed.
+            # Merge spans, except across the widest gaps and near places that the page links to.
             width = starts - np.concatenate([[-np.inf], ends[:-1]])
             for span in detailed:
                 first, last = np.searchsorted(starts, span)

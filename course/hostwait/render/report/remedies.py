@@ -1,12 +1,10 @@
-"""The remedy that fits the place of a wait. The rules' own suppose that the line is the user's."""
-
-from __future__ import annotations
+"""Chooses the advice for a wait. A rule's own advice assumes that the user can edit the line."""
 
 import re
 
 from hostwait.render.summary import place
 from hostwait.rules import general
-from hostwait.trace.analysis.ordering import Needed
+from hostwait.trace.analysis.ordering import PreventedRace
 from hostwait.trace.analysis.steps import Phase, moves_a_model, named_phase
 from hostwait.trace.records import Cause, FindingKind, Frame, WaitKind
 from hostwait.trace.sites import is_library
@@ -20,7 +18,7 @@ _REWRITES = {
         *(general.SYNCHRONIZE_DEVICE, general.SYNCHRONIZE_STREAM, general.SYNCHRONIZE_EVENT),
     )
 }
-# Settings that avoid a library's wait, by a pattern on "file function" of a frame on the way to it.
+# Settings that avoid a library's wait, by a pattern on "file function" of a frame in its stack.
 _SETTINGS = {
     r"grad_scaler\.py .*_maybe_opt_step": "Give the optimizer fused=True, or train in bfloat16 "
     "with no GradScaler.",
@@ -63,7 +61,7 @@ def remedy(cause: Cause, phase: Phase | None = None) -> str:
     )
 
 
-def with_ordering(plain: str, cause: Cause, needed: Needed | None) -> str:
+def with_ordering(plain: str, cause: Cause, needed: PreventedRace | None) -> str:
     """The `plain` remedy, or a safe one if removing the wait would add a race."""
     if needed is None:
         return plain
@@ -98,7 +96,7 @@ def in_library(cause: Cause) -> bool:
     """Whether the line that waits is a library's, and not the user's own."""
     path = cause.path
     if _in_backward(cause) and all(package(frame) == "torch" for frame in path[1:]):
-        return False  # The line that starts autograd's engine tells nobody anything.
+        return False  # The line in torch that starts autograd's engine is of no use to the user.
     if len(path) > 1 and cause.site.file and _only_synchronizes(path):
         return is_library(path[0].file)
     return len(path) > 1 or (bool(path) and (cause.site.file is None or is_library(path[0].file)))
@@ -119,5 +117,5 @@ def package(frame: Frame) -> str:
 
 
 def installed_name(file: str) -> str:
-    """`torch/optim/adam.py`, wherever it is installed."""
+    """The path without its installation folder, such as `torch/optim/adam.py`."""
     return re.sub(r".*(-packages|[/\\]lib[/\\]python3[\d.]*)[/\\]", "", file)

@@ -1,7 +1,5 @@
 """An audit's report as text that fits a terminal's screen."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections import Counter
@@ -24,50 +22,50 @@ from hostwait.render.summary import (
 )
 
 INDENT = " " * 4
-_KEEP = "\N{NO-BREAK SPACE}"  # Between a number and its unit, while text is wrapped.
-# How many rows a list may have, and how many rows get a reason and a remedy. The first to fit wins.
+_NBSP = "\N{NO-BREAK SPACE}"  # Between a number and its unit, while text is wrapped.
+# Pairs of (rows per list, rows that get a reason and a remedy). The first pair that fits is used.
 _SIZES = [(25, 25), (12, 5), (8, 3), (6, 2), (5, 1), (4, 1), (3, 1), (2, 1), (1, 1)]
 
 
-def render(digest: AuditReport, width: int, height: int) -> str:
+def render(report: AuditReport, width: int, height: int) -> str:
     """The report, with colour codes that `click.echo` drops where they would not show."""
     for rows, explained in _SIZES:
-        lines = list(_TextReport(digest, width, rows, explained).lines())
+        lines = list(_TextReport(report, width, rows, explained).lines())
         if len(lines) <= height:
             break
     return "\n".join(lines)
 
 
 class _TextReport:
-    def __init__(self, digest: AuditReport, width: int, rows: int, explained: int) -> None:
-        self.digest = digest
+    def __init__(self, report: AuditReport, width: int, rows: int, explained: int) -> None:
+        self.report = report
         self.width = width
         self.rows = rows
         self.explained = explained
 
     def lines(self) -> Iterator[str]:
-        digest = self.digest
-        first, *rest = *digest.opening, digest.totals
+        report = self.report
+        first, *rest = *report.opening, report.totals
         yield from (style(line, bold=True) for line in self._wrap(first))
         yield from (line for text in rest for line in self._wrap(text))
-        for number, (title, entries) in enumerate(digest.sections.items()):
+        for number, (title, entries) in enumerate(report.sections.items()):
             yield from self._section(title, entries, is_first=not number)
         yield from self._memory()
-        if digest.findings:
+        if report.findings:
             yield from _title("Findings")
-        for number, (finding, _) in enumerate(digest.findings[: self.rows]):
+        for number, (finding, _) in enumerate(report.findings[: self.rows]):
             yield self._row(finding.kind, location(finding.site), finding.site.source)
             if number < self.explained:
                 why = finding.why or f"It {FINDING_TITLES[finding.kind]}."
                 yield from self._explain(why, finding.instead)
-        yield from _more(len(digest.findings) - self.rows, "finding")
-        if digest.unknown:
+        yield from _more(len(report.findings) - self.rows, "finding")
+        if report.unknown:
             yield from _title("Operators that may wait on CUDA, and are not counted")
-        for unknown in digest.unknown[: self.rows]:
+        for unknown in report.unknown[: self.rows]:
             yield self._row(short_op(unknown.op), location(unknown.site), unknown.site.source)
-        yield from _more(len(digest.unknown) - self.rows, "operator")
-        objections = [objection.text for objection in digest.objections or []]
-        notes = [n for n in digest.notes if n not in [first, *rest, *objections]]
+        yield from _more(len(report.unknown) - self.rows, "operator")
+        objections = [objection.text for objection in report.objections or []]
+        notes = [n for n in report.notes if n not in [first, *rest, *objections]]
         yield from [""] * bool(notes)
         yield from (line for note in notes for line in self._wrap(note))
         if objections:
@@ -79,26 +77,20 @@ class _TextReport:
         # The ranks of a job mostly wait on the same lines, and then share a row.
         shared: dict[Hashable, list[WaitEntry]] = {}
         for entry in entries:
-            key = (
-                entry.cause[:3],
-                entry.cause.path[-1:],
-                entry.cause.label,
-                entry.phase,
-                entry.count,
-            )
+            cause = entry.cause
+            key = cause[:3], cause.path[-1:], cause.label, entry.phase, entry.count
             shared.setdefault(key, []).append(entry)
         rows = list(shared.values())
-        is_priced = entries[0].saves_ns is not None
-        yield from _title(
-            title, f" (savings are estimates, in {self.digest.basis} time)" * is_priced
-        )
-        most = self.rows if is_first else max(self.rows // 2, 1)
-        for number, alike in enumerate(rows[:most]):
-            entry = alike[0]
-            yield from self._entry(entry, [other.process.name or "parent" for other in alike])
+        has_savings = entries[0].saves_ns is not None
+        note = f" (savings are estimates, in {self.report.basis} time)"
+        yield from _title(title, note if has_savings else "")
+        limit = self.rows if is_first else max(self.rows // 2, 1)
+        for number, similar in enumerate(rows[:limit]):
+            entry = similar[0]
+            yield from self._entry(entry, [other.process.name or "parent" for other in similar])
             if (is_first and number < self.explained) or (entry.needed and entry.repeats):
                 yield from self._explain(entry.cause.why, entry.remedy)
-        yield from _more(len(rows) - most, "line")
+        yield from _more(len(rows) - limit, "line")
 
     def _entry(self, entry: WaitEntry, processes: list[str]) -> Iterator[str]:
         cause = entry.cause
@@ -107,7 +99,7 @@ class _TextReport:
         if inside and entry.repeats:
             code = one_line(inside.source) or f"{inside.function}()"
             yield self._cut(f"{INDENT}at {location(inside)}   {code}")
-        is_named = len(self.digest.parts) > 1 or entry.process.name
+        is_named = len(self.report.parts) > 1 or entry.process.name
         counts = Counter(sorted(processes, key=lambda name: (len(name), name)))
         names = [f"{name} ({n:,} processes)" if n > 1 else name for name, n in counts.items()]
         facts = [
@@ -123,7 +115,7 @@ class _TextReport:
         yield from (style(s, dim=True) for s in self._wrap("; ".join(filter(None, facts)), INDENT))
 
     def _memory(self) -> Iterator[str]:
-        if not (memory := self.digest.memory):
+        if not (memory := self.report.memory):
             return
         yield from _title("Memory")
         yield from self._wrap(f"{memory.headline} {memory.split}", "  ")
@@ -149,14 +141,14 @@ class _TextReport:
 
     def _wrap(self, text: str, indent: str = "") -> list[str]:
         lines = textwrap.wrap(
-            re.sub(r"(?<=\d) (?=[µm]?s\b)", _KEEP, printable(text)),
+            re.sub(r"(?<=\d) (?=[µm]?s\b)", _NBSP, printable(text)),
             self.width,
             initial_indent=indent,
             subsequent_indent=indent,
             break_long_words=False,
             break_on_hyphens=False,
         )
-        return [line.replace(_KEEP, " ") for line in lines]
+        return [line.replace(_NBSP, " ") for line in lines]
 
 
 def _title(title: str, aside: str = "") -> list[str]:

@@ -1,1 +1,1 @@
-"""A trace as a picture. Start with display.py."""
+"""Draws a trace as an SVG timeline or memory chart, or exports it. Start with display.py."""

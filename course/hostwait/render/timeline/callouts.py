@@ -1,4 +1,4 @@
-"""The labels above the host's lane: a row for each line that waited, joined to its waits."""
+"""Draws a label above the host's lane for each line that waited, with leader lines to its waits."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from hostwait.render.timeline.lanes import Lanes
 from hostwait.render.timeline.spans import Scale
 
 ROW = 24
-MOST_LEADERS = 16
+MAX_LEADERS = 16
 
 
 class _Callout:
     def __init__(self, line: WaitGroup, lanes: Lanes, scale: Scale) -> None:
         middles = ((lanes.ns(wait.start) + lanes.ns(wait.end)) / 2 for wait in line)
         self.xs = sorted({int(scale.x(middle)) + 0.5 for middle in middles})
-        self.leaders = self.xs if len(self.xs) <= MOST_LEADERS else self.xs[:1]
-        tally = ("soft", plural(len(line), "wait"))
-        self.runs = code_runs(line.where, line.code, tally, scale.width)
+        self.leaders = self.xs if len(self.xs) <= MAX_LEADERS else self.xs[:1]
+        count = ("soft", plural(len(line), "wait"))
+        self.runs = code_runs(line.where, line.code, count, scale.width)
         self.width = svg.width(*self.runs)
         # The label starts at its first wait, or else ends there.
         last = scale.left + scale.width - self.width
         self.lefts = [min(self.xs[0], last), max(self.xs[0] - self.width, scale.left)]
 
     def place(self, above: Sequence[_Callout]) -> tuple[int, float]:
-        """The fewest leaders from the rows above that the label can hide, and its left edge."""
+        """Picks the position that hides the fewest leader lines. Returns (hidden, left edge)."""
         xs = [x for other in above for x in other.leaders]
         options = (
             (sum(left - 4 <= x <= left + self.width + 4 for x in xs), left) for left in self.lefts
@@ -54,7 +54,7 @@ def draw(lines: Sequence[WaitGroup], lanes: Lanes, scale: Scale, top: int) -> It
             path += (f"M{x} {rail}v4" for x in {x // 4: x for x in row.xs}.values())
         yield svg.boxes("card", [(left - 3, rail - 17.5, row.width + 6, 20)])
         yield svg.lines("lead", path)
-        # Dots tell a row's own leaders from those that only cross it.
+        # Dots distinguish a row's own leader lines from those that only cross it.
         yield svg.boxes("alert", ((x - 1.5, rail - 1.5, 3, 3) for x in row.leaders))
         yield svg.text(left, rail - 5.5, *row.runs)
 

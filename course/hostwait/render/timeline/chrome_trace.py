@@ -13,7 +13,7 @@ from hostwait.trace.records import Cause, Reason
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.trace import Trace
 
-# The event that carries what the profiler's format has no field for, and the version of that.
+# The name and version of the event that holds data for which the profiler's format has no field.
 EXTRAS = "hostwait"
 VERSION = 1
 STEP = "hostwait_step"  # The category of a step's mark.
@@ -28,7 +28,7 @@ Event = dict[str, Any]
 
 
 def write(trace: Trace, file: IO[bytes], *, compress: bool, run: AuditedRun | None = None) -> None:
-    """`run` is the run that the trace is part of, so that a failure stays with the file."""
+    """Writes the trace. Give `run`, the run that it is part of, to also record any failure."""
     lines = _lines(_Events(trace, run or AuditedRun()))
     if compress:
         with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:

@@ -1,7 +1,5 @@
 """Traces that display themselves in a notebook."""
 
-from __future__ import annotations
-
 from os import PathLike, fspath
 from typing import Any
 
@@ -26,11 +24,19 @@ class _Displayable:
         return {name: Lanes(trace) for name, trace in self._traces().items()}
 
     def svg(self) -> str:
-        """The picture, as a self-contained SVG document."""
+        """Returns the timeline as a self-contained SVG document.
+
+        Example:
+            Path("timeline.svg").write_text(trace.svg(), encoding="utf-8")
+        """
         return draw(self._panels(), limit_ns=self.limit_ns)
 
     def memory(self) -> MemoryPicture:
-        """A picture of the device memory in use, which names the lines that hold its peak."""
+        """Returns a chart of device memory over time, with the lines that hold most at the peak.
+
+        Example:
+            display(trace.memory())
+        """
         return MemoryPicture(self._traces())
 
     def _repr_svg_(self) -> str:
@@ -44,13 +50,17 @@ class _Displayable:
 
 
 class Timeline(_Displayable, Trace):
-    """A trace that can show itself."""
+    """The trace that `hostwait.record()` gives. A notebook shows it as a timeline."""
 
     def _traces(self) -> dict[str, Trace]:
         return {"": self}
 
     def export_chrome_trace(self, path: str | PathLike[str]) -> None:
-        """Save the trace as `torch.profiler` would, for Perfetto. A .gz file is compressed."""
+        """Saves the trace to `path` as `torch.profiler` would, for Perfetto. A .gz is compressed.
+
+        Example:
+            trace.export_chrome_trace("trace.json.gz")
+        """
         with open(path, "wb") as file:
             chrome_trace.write(self, file, compress=fspath(path).lower().endswith(".gz"))
 
@@ -66,7 +76,7 @@ class Comparison(_Displayable):
 
 
 class Ranks(Comparison):
-    """What each rank returned, and its trace. All of them began at the same moment."""
+    """The result of `run_ranks`: each rank's return value and trace. All start at the same time."""
 
     def __init__(self, results: list[Any], traces: list[Timeline]) -> None:
         super().__init__({f"Rank {rank}": trace for rank, trace in enumerate(traces)})
@@ -74,7 +84,11 @@ class Ranks(Comparison):
 
 
 def compare(**traces: Trace) -> Comparison:
-    """Draw traces on one time scale, as in `compare(before=slow, after=fast)`."""
+    """Draws several traces on one time scale. Each keyword is the heading of its trace.
+
+    Example:
+        hostwait.compare(before=slow, after=fast)
+    """
     if not traces:
         raise TypeError("compare() needs named traces, as in compare(before=slow, after=fast).")
     for name, trace in traces.items():

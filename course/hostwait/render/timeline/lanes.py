@@ -1,9 +1,7 @@
 """The streams and totals of a trace, in whole nanoseconds from its start.
 
-Integers make a picture the same whatever the clock stood at when the trace began.
+Integers make a picture the same regardless of the clock's value when the trace began.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
@@ -16,7 +14,7 @@ Stream = tuple[int, int]  # A device, and a stream on it.
 
 
 class Lanes:
-    """What a trace adds up to."""
+    """A trace with the totals that pictures and reports show. A lane is a row of a timeline."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -35,10 +33,10 @@ class Lanes:
         self.idle_ns = sum(end - start for start, end in self.idle())
 
     def ns(self, time: float) -> int:
-        """A time of the trace's clock on the picture's axis."""
+        """Converts a time on the trace's clock to nanoseconds from the trace's start."""
         return round((time - self.trace.start) * 1000) if time > self.trace.start else 0
 
     def idle(self) -> Iterator[tuple[int, int]]:
-        """The stretches in which no stream had work running."""
+        """The intervals in which no stream had work running."""
         gaps = ((self.ns(start), self.ns(end)) for start, end in self.trace.device_idle())
         return ((start, end) for start, end in gaps if end > start)

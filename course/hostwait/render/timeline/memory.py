@@ -1,6 +1,4 @@
-"""Device memory over time, as a picture and in words. Each band is one line's live tensors."""
-
-from __future__ import annotations
+"""Shows device memory over time, as a chart or as text. Each band is one line's live tensors."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count, groupby, pairwise
@@ -69,9 +67,8 @@ class _Panel:
         self.name, self.clock, self.budget = name, basis(trace), budget
         subject = budget or (trace.out_of_memory if at_failure else None)
         device = subject.device if subject else None
-        self.used = used = usage(
-            trace.log, named=len(COLOURS), device=device, at_failure=at_failure
-        )
+        used = usage(trace.log, named=len(COLOURS), device=device, at_failure=at_failure)
+        self.used = used
         self.base = used.first if budget else 0
         self.peak = used.peak - self.base
         self.held = sum(holder.size for holder in used.holders) - self.base
@@ -83,9 +80,9 @@ class _Panel:
             self.aside = f"with a limit of {size(budget.size)}"
         elif at_failure:
             self.aside = f"{size(self.held)} {self.when}"
-        free = iter(COLOURS)
+        unused = iter(COLOURS)
         named = used.holders[: len(COLOURS)]
-        self.colours = [*(OLDER if held.site is None else next(free) for held in named), OTHERS]
+        self.colours = [*(OLDER if held.site is None else next(unused) for held in named), OTHERS]
         pairs = zip(self.colours, _rows(used), strict=False)
         self.legend = [(colour, row) for colour, row in pairs if not (budget and colour == OLDER)]
         self.rows = [row for _, row in self.legend]
@@ -163,20 +160,17 @@ class _Layout:
             yield svg.lines("grid", [f"M{left} {y(tick):g}H{right}"])
             yield svg.text(left - 8, y(tick) + 4, ("soft end", size(tick) if tick else "0"))
 
-        # What is freed least lies lowest, so that it stays level.
+        # The band that shrinks least goes at the bottom, so that it stays flat.
         bands, width = list(zip(*used.slices, strict=True)), (right - left) / len(used.slices)
-        order = sorted(range(len(bands) - 1), key=lambda n: (_falls(bands[n]), -sum(bands[n])))
-        if panel.base:  # The older memory is then below the floor.
+        order = sorted(range(len(bands) - 1), key=lambda n: (_decrease(bands[n]), -sum(bands[n])))
+        if panel.base:  # The older memory is then hidden below the axis.
             order.sort(key=lambda n: panel.colours[n] != OLDER)
         order.append(len(bands) - 1)
-        for depth in range(
-            len(order), 0, -1
-        ):  # Each band is drawn down to the floor, the top first.
+        for depth in range(len(order), 0, -1):  # Top band first, each filled down to the axis.
             if any(bands[order[depth - 1]]):
                 path = f"M{left} {floor}"
-                for level, run in groupby(
-                    sum(row[n] for n in order[:depth]) for row in used.slices
-                ):
+                levels = (sum(row[n] for n in order[:depth]) for row in used.slices)
+                for level, run in groupby(levels):
                     path += f"V{y(level - panel.base):g}h{width * len(list(run)):g}"
                 yield f'<path class="{panel.colours[order[depth - 1]]}" d="{path}V{floor}z"/>'
 
@@ -206,5 +200,5 @@ class _Layout:
         self._row(left, run, height=0 if self.is_wide or not code else 16)
 
 
-def _falls(band: tuple[int, ...]) -> int:
+def _decrease(band: tuple[int, ...]) -> int:
     return sum(max(before - after, 0) for before, after in pairwise(band))

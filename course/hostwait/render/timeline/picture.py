@@ -1,7 +1,5 @@
 """Lays out the timeline: a panel for each trace, over one time axis and one legend."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator
 from itertools import count, groupby
@@ -26,10 +24,10 @@ MARGIN, LEFT, RIGHT = 16, 80, WIDTH - 24
 NARROW = 480  # Below this width the margins shrink.
 LINK_GAP = 24  # Between the host's lane and the device's.
 STREAM_GAP = 4
-MOST_CALLOUTS = 5
-MOST_LINKS = 48
-MOST_STREAMS = 8
-MOST_REMARKS = 4
+MAX_CALLOUTS = 5
+MAX_LINKS = 48
+MAX_STREAMS = 8
+MAX_REMARKS = 4
 LEGEND = {
     "python": "Python",
     "work": "host work",
@@ -77,15 +75,15 @@ class _Picture:
         self.kinds: set[str] = set()
         self.crowded = False
         steps = (first * 10**power for power in count() for first in (1, 2, 5))
-        most_ticks = max(scale.width // 80, 4)
-        step = next(step for step in steps if scale.total_ns <= most_ticks * step)
+        max_ticks = max(scale.width // 80, 4)
+        step = next(step for step in steps if scale.total_ns <= max_ticks * step)
         self.ticks = range(0, scale.total_ns + 1, step)
 
     def panel(self, name: str, lanes: Lanes, limit_ns: int) -> None:
         self._heading(name, lanes)
         self._callouts(lanes)
         self.y += 14 * bool(limit_ns)
-        streams = lanes.streams[:MOST_STREAMS]
+        streams = lanes.streams[:MAX_STREAMS]
         host, device = spans.sort_into_lanes(lanes, streams, self.scale)
         host_top = self.y
         tops = {
@@ -99,12 +97,11 @@ class _Picture:
         self.shapes.append(svg.boxes("python", [running]))
         if self.scale.pixels(lanes.host_ns - sum(each.length for each in host.values())) > 12:
             self.kinds.add("python")
-        tracks = (
-            (self.left, top, self.scale.pixels(lanes.total_ns), HEIGHT) for top in tops.values()
-        )
+        track_width = self.scale.pixels(lanes.total_ns)
+        tracks = ((self.left, top, track_width, HEIGHT) for top in tops.values())
         self.shapes.append(svg.boxes("track", tracks))
         self._idle(lanes, min(tops.values()), max(tops.values()))
-        if len(lanes.trace.launches) <= MOST_LINKS:
+        if len(lanes.trace.launches) <= MAX_LINKS:
             self.shapes.append(svg.lines("link", self._links(lanes, host_top + HEIGHT, tops), 0.8))
         self.shapes.append(svg.text(self.margin, host_top + 18, ("ink b", "Host")))
         self._lane(host, host_top)
@@ -151,19 +148,19 @@ class _Picture:
         prefix = f"{svg.fit('', name, 120)}: " if name else ""
         found = remarks(lanes.trace)
         others = {finding.site.source: finding.other for finding in lanes.trace.findings}
-        for where, code, phrase in found[:MOST_REMARKS]:
+        for where, code, phrase in found[:MAX_REMARKS]:
             self.y += 20
             self.shapes.append(f'<path class="alert" d="M{self.indent} {self.y + 1}h12l-6-11z"/>')
             self._quote(prefix + where, code, ("alert", phrase))
             if other := others.get(code):
                 self.y += 18
                 self._quote(place(other), other.source, ("soft", "is the other side of the race"))
-        if len(found) > MOST_REMARKS:
-            self._note(f"{prefix}and {len(found) - MOST_REMARKS:,} more")
-        if len(lanes.streams) > MOST_STREAMS:
-            hidden = plural(len(lanes.streams) - MOST_STREAMS, "more stream")
+        if len(found) > MAX_REMARKS:
+            self._note(f"{prefix}and {len(found) - MAX_REMARKS:,} more")
+        if len(lanes.streams) > MAX_STREAMS:
+            hidden = plural(len(lanes.streams) - MAX_STREAMS, "more stream")
             self._note(f"{prefix}{hidden} not drawn")
-        for note in notes[:MOST_REMARKS]:
+        for note in notes[:MAX_REMARKS]:
             self._note(prefix + note)
 
     def _lane(self, lane: spans.Lane, top: int) -> None:
@@ -172,9 +169,9 @@ class _Picture:
         self.shapes += spans.draw_lane(lane, self.scale, top)
 
     def _races(self, lanes: Lanes, host_top: int, tops: dict[Stream, int]) -> None:
-        """Rings the two sides of each race, and joins them."""
+        """Outlines the two sides of each race, and joins them with a line."""
         races = [finding for finding in lanes.trace.findings if len(finding.between) == 2]
-        for race in races[:MOST_REMARKS]:
+        for race in races[:MAX_REMARKS]:
             rings = []
             for side in race.between:
                 if isinstance(side, Launch):
@@ -208,9 +205,8 @@ class _Picture:
         self.shapes.append(svg.text(left, self.y, *runs))
         if not beside:
             self.y += 16
-            self.shapes.append(
-                svg.text(left, self.y, (comment[0], svg.fit(*comment, self.right - left)))
-            )
+            fitted = svg.fit(*comment, self.right - left)
+            self.shapes.append(svg.text(left, self.y, (comment[0], fitted)))
 
     def _note(self, words: str) -> None:
         room = self.right - self.indent
@@ -221,7 +217,7 @@ class _Picture:
             self.shapes.append(svg.text(self.indent, self.y, ("soft", svg.fit("soft", row, room))))
 
     def _aside(self, ns: int, top: int, words: str) -> None:
-        """Words in the empty end of a lane, if they fit."""
+        """Writes text in the empty end of a lane, if it fits."""
         x, width = self.scale.x(ns) + 8, svg.width(("", words))
         if x + width < self.right:
             self.shapes.append(svg.boxes("card", [(x - 2, top + 6, width + 4, 16)]))
@@ -247,13 +243,8 @@ class _Picture:
         if beside:
             room -= svg.width(*totals, gap=16) + 16
         elif svg.width(("big b", name)) > room:
-            self.shapes.append(
-                svg.text(
-                    self.margin,
-                    self.y,
-                    ("ink big b", svg.fit("big b", name, self.right - self.margin)),
-                )
-            )
+            title = svg.fit("big b", name, self.right - self.margin)
+            self.shapes.append(svg.text(self.margin, self.y, ("ink big b", title)))
             self.y, name = self.y + 18, ""
         name = svg.fit("big b", name, room)
         self.shapes.append(svg.text(self.margin, self.y, ("ink big b", name), summary, gap=12))
@@ -267,7 +258,7 @@ class _Picture:
 
     def _callouts(self, lanes: Lanes) -> None:
         lines = sorted(waiting_lines(lanes.trace.waits), key=lambda line: -line.blocked_ns)
-        shown, others = lines[:MOST_CALLOUTS], lines[MOST_CALLOUTS:]
+        shown, others = lines[:MAX_CALLOUTS], lines[MAX_CALLOUTS:]
         if others:
             waits = plural(sum(len(line) for line in others), "wait")
             self._note(f"Not labelled: {waits} on {plural(len(others), 'other line')}")
@@ -292,9 +283,8 @@ class _Picture:
             if is_idle:
                 areas.append((left, min(width, scale.pixels(lanes.total_ns) - left)))
             left += width
-        self.shapes.append(
-            svg.boxes("idle", ((self.left + x, first_top, w, height) for x, w in areas))
-        )
+        boxes = ((self.left + x, first_top, w, height) for x, w in areas)
+        self.shapes.append(svg.boxes("idle", boxes))
         middle = (first_top + last_top) // 2
         self.shapes += (spans.label("dim", gap, scale, middle) for gap in gaps.wide)
 
@@ -316,10 +306,7 @@ class _Picture:
         if any(other for _, other in keys):
             which = own_name or (f"stream {stream}" if stream else "default")
             self.shapes.append(svg.text(self.margin, top + 11, ("ink b", name)))
-            self.shapes.append(
-                svg.text(
-                    self.margin, top + 25, ("soft", svg.fit("", which, self.left - self.margin - 2))
-                )
-            )
+            fitted = svg.fit("", which, self.left - self.margin - 2)
+            self.shapes.append(svg.text(self.margin, top + 25, ("soft", fitted)))
         else:
             self.shapes.append(svg.text(self.margin, top + 18, ("ink b", name)))

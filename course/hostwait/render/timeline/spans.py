@@ -1,6 +1,4 @@
-"""Draws the spans of a lane, in bounded memory and shapes however many spans there are."""
-
-from __future__ import annotations
+"""Draws the spans (bars) of a timeline's lane (row). Memory use and SVG size are bounded."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,15 +11,15 @@ from hostwait.render.timeline.lanes import Lanes, Stream
 
 HEIGHT = 28
 THIN = 2.5  # In pixels. A shorter span cannot be drawn to scale and apart from its neighbours.
-MOST_WIDE = 300  # Only spans that overlap can be so many.
+MAX_WIDE = 300  # Only overlapping spans can exceed this.
 COLUMN = 4
-_INKS = {"launch": "deep"}
+_TEXT_STYLES = {"launch": "deep"}
 _COPYING_OPS = {"_to_copy", "copy_", "to"}
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Where on the page a time falls."""
+    """Converts times to horizontal positions in pixels."""
 
     left: int
     width: int
@@ -41,24 +39,24 @@ class Span(NamedTuple):
 
 
 class Spans:
-    """Keeps the spans that are wide enough to draw, and the others' share of each column."""
+    """Keeps the spans wide enough to draw. For the rest, sums how much of each column they fill."""
 
     def __init__(self, scale: Scale) -> None:
         self.wide: list[Span] = []
-        self.thin: list[Span] = []  # Only as many as it takes to know that there are too many.
+        self.thin: list[Span] = []  # At most one more than there are columns.
         self.length = 0
         self.columns = scale.width // COLUMN
         self._covered = [0] * self.columns
         self._under_wide = self._covered.copy()
         self._total = scale.total_ns
-        self._least_wide = THIN / scale.pixels(1)
+        self._min_wide_ns = THIN / scale.pixels(1)
 
     def __bool__(self) -> bool:
         return bool(self.wide or self.thin)
 
     def add(self, start: int, end: int, name: str = "") -> None:
         self.length += end - start
-        if end - start >= self._least_wide and len(self.wide) < MOST_WIDE:
+        if end - start >= self._min_wide_ns and len(self.wide) < MAX_WIDE:
             self.wide.append(Span(start, end, name))
             self._cover(self._under_wide, start, end)
             return
@@ -67,7 +65,7 @@ class Spans:
         self._cover(self._covered, start, end)
 
     def _cover(self, columns: list[int], start: int, end: int) -> None:
-        # Stretched by the number of columns, a column is `total` long and nothing needs rounding.
+        # Multiply times by the number of columns. A column is then `total` long, with no rounding.
         count, total = len(columns), self._total
         start, end = start * count, min(end, total) * count
         while start < end:
@@ -109,7 +107,7 @@ def sort_into_lanes(
 def is_crowded(lane: Lane) -> bool:
     """Whether the lane's short spans are drawn as columns, each as tall as their share of it.
 
-    More hairlines than columns would make an idle lane look busy.
+    Drawing more thin lines than there are columns would make an idle lane look busy.
     """
     thin = sum(len(spans.thin) for spans in lane.values())
     return any(thin > spans.columns for spans in lane.values())
@@ -119,17 +117,17 @@ def draw_lane(lane: Lane, scale: Scale, top: int) -> Iterator[str]:
     if crowded := is_crowded(lane):
         yield from _columns(lane, scale, top)
     for kind, spans in lane.items():
-        # The sliver taken off the end keeps back-to-back spans apart.
+        # Shorten each bar a little, so that adjacent spans stay separate.
         bars = ((scale.x(a), top, scale.pixels(b - a) - 0.8, HEIGHT) for a, b, _ in spans.wide)
         yield svg.boxes(kind, bars)
     if not crowded:
         yield from (svg.boxes(kind, _hairlines(kind, lane[kind], scale, top)) for kind in lane)
     wide = [span for spans in lane.values() for span in spans.wide]
     yield from dict.fromkeys(
-        label(_INKS.get(kind, "on"), span._replace(name=_name(kind, span.name)), scale, top)
+        label(_TEXT_STYLES.get(kind, "on"), span._replace(name=_name(kind, span.name)), scale, top)
         for kind, spans in lane.items()
         for span in spans.wide
-        if not _holds_another(span, wide)
+        if not _contains_another(span, wide)
     )
 
 
@@ -140,7 +138,7 @@ def label(style: str, span: Span, scale: Scale, top: int) -> str:
     words = f"{name} {duration(end - start)}"
     if svg.width((style, words)) > room - 11:
         if svg.width((style, name)) > room:
-            name = name.replace("_foreach_", "…")  # What tells these apart comes last.
+            name = name.replace("_foreach_", "…")  # These names differ only at the end.
         words = svg.fit(style, name, room)
     if not name or (len(words) < 6 and words != name):
         return ""
@@ -152,7 +150,7 @@ def _name(kind: str, name: str) -> str:
     return "copy" if kind in ("launch", "copy") and name in _COPYING_OPS else name
 
 
-def _holds_another(span: Span, others: list[Span]) -> bool:
+def _contains_another(span: Span, others: list[Span]) -> bool:
     """Whether a shorter span covers this one's middle, so that their labels would collide."""
     middle, length = (span.start + span.end) // 2, span.end - span.start
     return any(start < middle < end and end - start < length for start, end, _ in others)
@@ -172,9 +170,9 @@ def _hairlines(kind: str, spans: Spans, scale: Scale, top: int) -> Iterator[svg.
 
 
 def _columns(lane: Lane, scale: Scale, top: int) -> Iterator[str]:
-    """The kinds are stacked. Each keeps at least a pixel, so that a rare wait still shows.
+    """Draws short spans as columns, stacked by kind. Each gets a pixel, so rare waits show.
 
-    Wide spans are drawn over the columns, so a height is a share of the time that those leave.
+    Wide spans are drawn over the columns, so a height is a share of the remaining time.
     """
     stacks = []
     thin = zip(*(spans.shares() for spans in lane.values()), strict=True)

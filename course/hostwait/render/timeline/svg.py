@@ -1,7 +1,5 @@
 """The timeline's colours, and the few SVG shapes that it is made of."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import lru_cache
 from html import escape
@@ -10,7 +8,7 @@ from unicodedata import east_asian_width
 
 from hostwait.render.summary import printable
 
-# Each name has a light and a dark colour. Blue, vermilion, green and yellow stay apart for
+# Each name has a light and a dark colour. Blue, vermilion, green and yellow are distinct for
 # colour-blind readers, and waits are striped as well.
 FILLS = {
     "card": ("#fff", "#16191d"),
@@ -40,7 +38,7 @@ def _rules(theme: int) -> str:
     return "".join((*fills, *strokes))
 
 
-# The picture brings its own background, so it stays legible where a viewer guesses the theme wrong.
+# The picture has its own background, so it stays legible where a viewer guesses the theme wrong.
 _HEAD = (
     "<style>.hw{font:12px Helvetica,Arial,sans-serif}.hw .b{font-weight:700}"
     ".hw .big{font-size:14px}.hw .on{fill:#fff}.hw .deep{fill:#06263f}"
@@ -76,12 +74,7 @@ def number(value: float) -> str:
 
 def boxes(kind: str, shapes: Iterable[Box]) -> str:
     """Rectangles of one colour, as a single path."""
-    path = "".join(
-        dict.fromkeys(
-            f"M{number(x)} {number(y)}h{number(w)}v{number(h)}H{number(x)}z"
-            for x, y, w, h in shapes
-        )
-    )
+    path = "".join(dict.fromkeys(map(_box_path, shapes)))
     if not path:
         return ""
     stripes = f'<path fill="url(#hw-stripes)" d="{path}"/>' if kind == "wait" else ""
@@ -101,9 +94,7 @@ def dashed(path: str) -> str:
 
 def ring(shapes: Iterable[Box], joint: str) -> str:
     """Outlines that stand out on any bar, and a dashed line between them."""
-    path = "".join(
-        f"M{number(x)} {number(y)}h{number(w)}v{number(h)}H{number(x)}z" for x, y, w, h in shapes
-    )
+    path = "".join(map(_box_path, shapes))
     return (
         f'<g class="lead" fill="none" stroke-width="2"><path d="{path}"/>'
         f'<path stroke-dasharray="3 2" d="{joint}"/></g>'
@@ -125,8 +116,8 @@ def text(x: float, y: float, *runs: tuple[str, str], gap: int = 8) -> str:
 
 
 def width(*runs: tuple[str, str], gap: int = 8) -> float:
-    """About how wide `text` will draw these runs. An image cannot ask the viewer's fonts."""
-    widths = [sum(map(_advance, words, repeat(style))) for style, words in runs if words]
+    """Estimates the width of these runs of text. An image cannot measure the viewer's fonts."""
+    widths = [sum(map(_character_width, words, repeat(style))) for style, words in runs if words]
     # Rounded, because Python 3.12 changed how sum() adds floats and the bytes must not change.
     return round(sum(widths) + gap * max(len(widths) - 1, 0), 3)
 
@@ -142,7 +133,7 @@ def fit(style: str, words: str, room: float) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _advance(character: str, style: str) -> float:
+def _character_width(character: str, style: str) -> float:
     styles = style.split()
     if east_asian_width(character) in "WF":
         return 14.5
@@ -155,6 +146,11 @@ def _advance(character: str, style: str) -> float:
     else:
         advance = 8.4 if character.isupper() else 6.7
     return advance * (1.07 if "b" in styles else 1) * (14 / 12 if "big" in styles else 1)
+
+
+def _box_path(box: Box) -> str:
+    x, y, width, height = map(number, box)
+    return f"M{x} {y}h{width}v{height}H{x}z"
 
 
 def _escaped(words: str) -> str:
