@@ -1,4 +1,4 @@
-"""Answers a generated question in this process, and marks it with its key's own cells."""
+"""Answers a generated question in this process, and grades it with the tests in its key."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Every kind of question, over many seeds: its key is right, and nothing cheaper is."""
+"""For every kind of question and many seeds, the key's answer passes and shortcuts fail."""
 
 import contextlib
 import re
@@ -70,8 +70,8 @@ def test_a_repair_earns_everything_and_the_program_as_given_nothing(kind, seeds)
 @pytest.mark.parametrize("kind", REPAIRS)
 def test_one_wait_left_in_the_loop_earns_less_than_half(kind):
     sitting = Sitting(kind, 0)
-    spoilt = re.sub(r"(\n    for .*:)", r"\1\n        torch.cuda.synchronize()", sitting.model)
-    assert sitting.earned(spoilt) == paper.HALFWAY_POINTS
+    waiting = re.sub(r"(\n    for .*:)", r"\1\n        torch.cuda.synchronize()", sitting.model)
+    assert sitting.earned(waiting) == paper.HALFWAY_POINTS
 
 
 def test_moving_the_work_to_the_host_is_no_repair():
@@ -103,7 +103,7 @@ def test_the_spelling_of_an_answer_costs_nothing(kind, spell):
 @pytest.mark.parametrize("loop", ["training", "evaluation", "decoding"])
 @pytest.mark.parametrize("draws", [4, pytest.param(150, marks=pytest.mark.trial)])
 def test_every_fault_of_a_repair_waits_and_most_draws_are_kept(loop, draws):
-    """`question` draws again in silence, which would hide a piece that does not wait."""
+    """Avoids `question`, whose silent retries would hide a piece that does not wait."""
     kept = []
     for seed in range(draws):
         with contextlib.suppress(repairs.OneSided):
@@ -113,7 +113,7 @@ def test_every_fault_of_a_repair_waits_and_most_draws_are_kept(loop, draws):
 
 
 def test_a_draw_with_no_single_answer_is_drawn_again_and_not_for_ever():
-    def never(chance, last_lesson):
+    def never(rng, last_lesson):
         raise judge.Ambiguous("two answers")
 
     with pytest.raises(judge.Ambiguous):

@@ -1,1 +1,1 @@
-"""Generated questions: an exam paper for each student, and practice for a learner."""
+"""Generates questions for exams and for practice drills. Start at question.py, then kinds/."""

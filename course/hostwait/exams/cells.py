@@ -1,7 +1,7 @@
-"""Questions as notebooks: an exam's key in nbgrader's source form, and a learner's drill.
+"""Turns questions into notebooks: an exam's key (an nbgrader source notebook), or a drill.
 
-A notebook holds its answers, limits and tests itself, and uses only hostwait's public checks. So
-later changes to the generators cannot change how it is graded.
+Each notebook contains its own answers, limits and tests, and uses only hostwait's public checks.
+Later changes to the generators therefore cannot change how it is graded.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from hostwait.exams.question import Prediction, Repair
 
 Node = dict[str, Any]
 
-# The grader loads once what one paper names, so all name torch.optim, whose first use is slow.
+# torch.optim is slow on first use. Every paper imports it, so that the grader preloads it once.
 _SETUP = """\
 import torch
 import torch.nn.functional as F
@@ -23,7 +23,7 @@ import hostwait
 from hostwait import checks
 
 %load_ext hostwait"""
-_WORDS = '''\
+_WORDS_OF_SOURCE = '''\
 import re
 
 
@@ -37,13 +37,13 @@ def words_of(answer):
     return sorted({same.get(word, word) for word in words})'''
 _DRILL_HELPERS = f"""\
 import hashlib
-{_WORDS}
+{_WORDS_OF_SOURCE}
 
 
 def fingerprint(answer):
     return hashlib.sha256(str(words_of(answer)).encode()).hexdigest()[:12]"""
 
-_COMPARE = '''\
+_REPAIR_CHECK = '''\
 {inputs}
 
 
@@ -105,28 +105,27 @@ def _fenced(code: str) -> str:
     return f"```python\n{code}\n```"
 
 
-def _hidden(visible: str, hidden: str) -> str:
+def _add_hidden(visible: str, hidden: str) -> str:
     return f"{visible}\n\n\n### BEGIN HIDDEN TESTS\n{hidden}\n### END HIDDEN TESTS"
 
 
 def _runnable(program: str) -> str:
-    """With its line numbers in comments, so that it can be copied and run."""
+    """Add line numbers as comments, so that the listing can still be copied and run."""
     lines = program.splitlines()
     width = max(map(len, lines))
     return "\n".join(f"{line:{width}}  # {number}" for number, line in enumerate(lines, 1))
 
 
-def _posing(item: Item, note: str, listing: Callable[[str], str] = numbered) -> list[Node]:
+def _prompt_cells(item: Item, note: str, listing: Callable[[str], str] = numbered) -> list[Node]:
     """The cells that come before the answer."""
     question, name = item.question, item.name
     head = f"## {item.number}. {item.kind.title}" + f"\n\n*{note}*" * bool(note)
     if isinstance(question, Repair):
+        check = _REPAIR_CHECK.format(name=name, inputs=item.code(question.inputs))
         return [
             _cell(f"{name}_prompt", f"{head}\n\n{item.task}", "markdown"),
             _cell(f"given_{name}_slow", item.program),
-            _cell(
-                f"given_{name}_check", _COMPARE.format(name=name, inputs=item.code(question.inputs))
-            ),
+            _cell(f"given_{name}_check", check),
         ]
     given = f"This has run already:\n\n{_fenced(question.setup)}\n\nThen:" * bool(question.setup)
     form = f"Write your answer in this form: `{name} = {question.example}`."
@@ -145,20 +144,20 @@ def _form_test(name: str, question: Prediction) -> str:
 def _repair_tests(name: str, question: Repair, seed: int) -> dict[str, tuple[str, str]]:
     """A visible and a hidden test for each of the two goals."""
     steps, tests = question.steps, {}
-    for goal, title, waits, more in (
+    for goal, title, waits, extra_steps in (
         ("halfway", "is_at_least_halfway", question.halfway, 0),
         ("budget", "meets_the_budget", question.budget, 3),
     ):
         fields = {"name": name, "title": title, "waits": waits}
         tests[goal] = (
             _REPAIR_TEST.format(seed=0, steps=steps, **fields),
-            _REPAIR_TEST.format(seed=seed + more, steps=steps + more, **fields),
+            _REPAIR_TEST.format(seed=seed + extra_steps, steps=steps + extra_steps, **fields),
         )
     return tests
 
 
 def key(exam: str, student: str, code: str, items: Sequence[Item], seed: int) -> Node:
-    """`seed` draws the hidden tests' inputs."""
+    """Build a student's paper with its solutions. `seed` determines the hidden tests' inputs."""
     total = sum(item.kind.points for item in items)
     intro = (
         f"# {exam}\n\nThis is the paper of `{student}`, with the code {code}. It has {len(items)} "
@@ -171,11 +170,11 @@ def key(exam: str, student: str, code: str, items: Sequence[Item], seed: int) ->
     cells = [
         _cell("title", intro, "markdown"),
         _cell("setup", _SETUP),
-        _cell("given_words", _WORDS),
+        _cell("given_words", _WORDS_OF_SOURCE),
     ]
     for item in items:
         name, question = item.name, item.question
-        cells += _posing(item, f"{item.kind.points} points. Paper {code}.")
+        cells += _prompt_cells(item, f"{item.kind.points} points. Paper {code}.")
         if isinstance(question, Prediction):
             model = f"### BEGIN SOLUTION\n{name} = {item.solution}\n### END SOLUTION"
             right = (
@@ -183,36 +182,36 @@ def key(exam: str, student: str, code: str, items: Sequence[Item], seed: int) ->
                 f"    checks.require(words_of({name}) == words_of({item.solution}), "
                 '"is not the right answer")'
             )
-            tests = {"value": (_hidden(_form_test(name, question), right), item.kind.points)}
+            tests = {"value": (_add_hidden(_form_test(name, question), right), item.kind.points)}
         else:
             head, colon, body = item.solution.partition("):\n")
             model = f"{head}{colon}    ### BEGIN SOLUTION\n{body}\n    ### END SOLUTION"
             points = HALFWAY_POINTS, item.kind.points - HALFWAY_POINTS
             goals = _repair_tests(name, question, seed).items()
             tests = {
-                goal: (_hidden(*pair), worth)
-                for (goal, pair), worth in zip(goals, points, strict=True)
+                goal: (_add_hidden(*pair), test_points)
+                for (goal, pair), test_points in zip(goals, points, strict=True)
             }
         cells.append(_cell(name, model, solution=True))
         cells += [
-            _cell(f"{name}_{goal}", source, grade=True, points=worth)
-            for goal, (source, worth) in tests.items()
+            _cell(f"{name}_{goal}", source, grade=True, points=test_points)
+            for goal, (source, test_points) in tests.items()
         ]
     return _notebook(cells)
 
 
-def drill(title: str, again: str, items: Sequence[Item]) -> Node:
+def drill(title: str, repeat_command: str, items: Sequence[Item]) -> Node:
     intro = (
         f"# {title}\n\nThese questions were generated for this notebook, and the simulator settled "
         "their answers. Work each one out before you check it. "
-        f"For new ones, run `{again}`."
+        f"For new ones, run `{repeat_command}`."
     )
     cells = [_cell("title", intro, "markdown"), _cell("setup", _SETUP)]
     cells.append(_cell("given_words", _DRILL_HELPERS))
     for item in items:
         name, question = item.name, item.question
         note = "The answer cell starts as a copy of the slow version."
-        cells += _posing(item, note * isinstance(question, Repair), _runnable)
+        cells += _prompt_cells(item, note * isinstance(question, Repair), _runnable)
         if isinstance(question, Prediction):
             start, shown = f"{name} = ...  # YOUR ANSWER HERE", f"`{item.solution}`"
             test = (
@@ -222,22 +221,20 @@ def drill(title: str, again: str, items: Sequence[Item]) -> Node:
                 '    checks.require(right, "is not the right answer", hint=hint)'
             )
         else:
-            start = item.code(question.faulty)  # With the line numbers of the explanation.
+            start = item.code(question.faulty)  # Its line numbers match the explanation.
             shown = f"One repair:\n\n{_fenced(item.solution)}"
             test = "\n\n\n".join(pair[0] for pair in _repair_tests(name, question, 0).values())
-        why = (
-            f"<details><summary>The answer, and why</summary>\n\n{shown}\n\n{question.explanation}"
-        )
+        why = f"<details><summary>The answer, and why</summary>\n\n{shown}"
         cells += [
             _cell(name, start, solution=True),
             _cell(f"{name}_check", test, grade=True, points=item.kind.points),
-            _cell(f"{name}_why", f"{why}\n\n</details>", "markdown"),
+            _cell(f"{name}_why", f"{why}\n\n{question.explanation}\n\n</details>", "markdown"),
         ]
     return _notebook(cells)
 
 
 def _fingerprint(question: Prediction) -> str:
-    """As the drill's own cell works it out, so that its check does not show the answer."""
+    """Hash the answer with the drill's own code, so that the check need not reveal the answer."""
     names: dict[str, Any] = {}
     exec(_DRILL_HELPERS, names)
     return names["fingerprint"](question.answer)

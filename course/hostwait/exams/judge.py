@@ -1,4 +1,4 @@
-"""Runs a generated program on the simulator, which is where every key comes from."""
+"""Runs a generated program on the simulator to find a question's correct answer."""
 
 import itertools
 import linecache
@@ -15,7 +15,7 @@ from hostwait.checks.testing import clean_torch
 from hostwait.trace.records import Wait
 from hostwait.trace.trace import Trace
 
-EXAMPLE_LINES = "[98, 99]"  # No program is as long.
+EXAMPLE_LINES = "[98, 99]"  # An example answer that is never correct: no program is this long.
 _numbers = itertools.count()
 
 
@@ -29,12 +29,12 @@ class ProgramRun:
 
 
 class Ambiguous(Exception):
-    """This draw has no single answer. The generator is asked for another."""
+    """The generated question is unsuitable or has no single answer, so another is generated."""
 
 
 @contextmanager
 def run(setup: str, program: str, then: str = "") -> Iterator[ProgramRun]:
-    """Records `program` and `then` on an idle device. The device stays on inside the block."""
+    """Record `program` and `then` on an idle device. The simulator stays on inside the block."""
     names: dict[str, Any] = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn}
     names["hostwait"] = hostwait
     file = f"<question {next(_numbers)}>"
@@ -56,13 +56,13 @@ def run(setup: str, program: str, then: str = "") -> Iterator[ProgramRun]:
 
 @contextmanager
 def stepping(setup: str) -> Iterator[ProgramRun]:
-    """For a program that is run a line at a time, with `exec(line, run.names)`."""
+    """Like `run`, but the caller runs one line at a time with `exec(line, run.names)`."""
     with run(setup, "") as started, simulator.recording(trace := Trace()):
         yield ProgramRun(started.names, trace)
 
 
 def why_they_wait(waits: Iterable[Wait], advice: bool = False) -> str:
-    """A list in Markdown, with an item for each line."""
+    """A Markdown list that explains the first wait on each line of the program."""
     first = {wait.site.line: wait for wait in reversed(list(waits))}
     return "\n".join(
         f"- Line {line}, `{wait.site.source}`: {wait.why} {wait.instead * advice}".rstrip()

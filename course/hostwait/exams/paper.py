@@ -1,4 +1,4 @@
-"""A set of questions, and the words that put each to a reader on screen or on paper."""
+"""Generates the questions of one paper, and the text that presents each on screen or in print."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ HALFWAY_POINTS = 3
 
 @dataclass(frozen=True)
 class Item:
-    """A question in its place. `name` is its cell's id, and what the answer must define."""
+    """A numbered question. `name` is the answer cell's id, and the name that it must define."""
 
     number: int
     name: str
@@ -20,13 +20,13 @@ class Item:
     question: Question
 
     def code(self, text: str, suffix: str = "") -> str:
-        """A repair's code under this item's names."""
+        """Replace the placeholder FUNCTION in a repair's code with this item's name."""
         named = text.replace("FUNCTION_inputs", f"{self.name}_inputs")
         return named.replace("FUNCTION", self.name + suffix)
 
     @property
     def task(self) -> str:
-        """In Markdown."""
+        """What the student is asked to do, in Markdown."""
         question = self.question
         if isinstance(question, Prediction):
             return question.ask
@@ -44,20 +44,16 @@ class Item:
 
     @property
     def program(self) -> str:
-        question = self.question
-        return (
-            self.code(question.faulty, "_slow")
-            if isinstance(question, Repair)
-            else question.program
-        )
+        if isinstance(self.question, Repair):
+            return self.code(self.question.faulty, "_slow")
+        return self.question.program
 
     @property
     def solution(self) -> str:
-        """The answer as a reader would write it."""
-        question = self.question
-        if isinstance(question, Repair):
-            return self.code(question.repaired)
-        return repr(question.answer).replace("'", '"')
+        """The answer as a student would write it."""
+        if isinstance(self.question, Repair):
+            return self.code(self.question.repaired)
+        return repr(self.question.answer).replace("'", '"')
 
 
 def draw(kinds: Sequence[QuestionKind], seed: str, last_lesson: int) -> list[Item]:

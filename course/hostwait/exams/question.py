@@ -1,4 +1,4 @@
-"""What a generator returns. The simulator has settled every answer and limit in it."""
+"""The two types of generated question. Their answers and limits come from the simulator."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class Prediction:
     setup: str
     program: str
     ask: str
-    example: str  # Of the right form, and never the answer.
+    example: str  # Shows the format of an answer. It is never the correct one.
     words: tuple[str, ...]
     answer: int | str | list[int] | list[str]
     explanation: str
@@ -22,9 +22,9 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Repair:
-    """A program that is right but waits in every step, and one way to repair it.
+    """A loop that is correct but waits (synchronizes) in every step, and one way to repair it.
 
-    The code says FUNCTION for the function's name, so that a paper may hold two of a kind.
+    FUNCTION is a placeholder for the function's name, so a paper can have two repairs of one kind.
     """
 
     about: str
@@ -32,8 +32,8 @@ class Repair:
     faulty: str
     repaired: str
     steps: int
-    budget: int  # Waits in a call of any length.
-    halfway: int  # Waits in a call of `steps` steps with half of the faults left.
+    budget: int  # The most waits allowed in one call, for any number of steps.
+    halfway: int  # The limit for partial credit: `steps` steps with half of the waiting lines left.
     explanation: str
 
 

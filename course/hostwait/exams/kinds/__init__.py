@@ -1,4 +1,4 @@
-"""The kinds of question, and the choice of them for a paper."""
+"""The question generators. Start at KINDS, which lists them. `choose` picks some for a paper."""
 
 import math
 from collections.abc import Callable, Collection
@@ -21,17 +21,17 @@ from hostwait.exams.kinds import (
 from hostwait.exams.question import Question
 
 PREDICTION_POINTS, REPAIR_POINTS = 2, 8
-_MOST_DRAWS = 200
+_MAX_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
 class QuestionKind:
-    """`lessons` are those that it gives practice in. The first one teaches enough to answer it."""
+    """A type of question that practises `lessons`. The first one teaches enough to answer it."""
 
     name: str
     title: str
     lessons: tuple[int, ...]
-    generate: Callable[[Random, int], Question]  # Also told the last lesson that it may draw on.
+    generate: Callable[[Random, int], Question]  # The int is the last lesson that it may use.
     is_repair: bool = False
 
     @property
@@ -39,20 +39,18 @@ class QuestionKind:
         return REPAIR_POINTS if self.is_repair else PREDICTION_POINTS
 
     def question(self, seed: int | str, last_lesson: int) -> Question:
-        chance = Random(f"{self.name} {seed}")
-        for _ in range(_MOST_DRAWS):
+        rng = Random(f"{self.name} {seed}")
+        for _ in range(_MAX_ATTEMPTS):
             try:
-                return self.generate(chance, last_lesson)
+                return self.generate(rng, last_lesson)
             except Ambiguous as error:
-                last = error
-        raise last
+                last_error = error
+        raise last_error
 
 
-def _repair(loop: str, title: str) -> QuestionKind:
-    lessons = (8, 9, 10, 11, 12, 20)
-    return QuestionKind(
-        f"repair_{loop}", title, lessons, partial(repairs.generate, loop), is_repair=True
-    )
+def _repair_kind(loop: str, title: str) -> QuestionKind:
+    generate = partial(repairs.generate, loop)
+    return QuestionKind(f"repair_{loop}", title, (8, 9, 10, 11, 12, 20), generate, is_repair=True)
 
 
 KINDS = {
@@ -72,9 +70,9 @@ KINDS = {
         QuestionKind("early_reads", "Which reads come too early?", (11, 14), streams.early_reads),
         QuestionKind("left_behind", "What stays on the host?", (7,), placement.left_behind),
         QuestionKind("replayed_value", "What does the replay give?", (17,), graphs.replayed_value),
-        _repair("training", "Repair a training loop"),
-        _repair("evaluation", "Repair an evaluation"),
-        _repair("decoding", "Repair a decoding loop"),
+        _repair_kind("training", "Repair a training loop"),
+        _repair_kind("evaluation", "Repair an evaluation"),
+        _repair_kind("decoding", "Repair a decoding loop"),
     )
 }
 
@@ -89,8 +87,8 @@ def covering(lessons: Collection[int]) -> list[QuestionKind]:
 
 
 def choose(kinds: list[QuestionKind], count: int) -> list[QuestionKind]:
-    """One question in four is a repair, which gives repairs more than half of the points."""
+    """Pick `count` kinds. One in four is a repair, so repairs are worth over half of the points."""
     repairs = [kind for kind in kinds if kind.is_repair]
     predictions = [kind for kind in kinds if not kind.is_repair]
-    to_repair = (math.ceil(count / 4) if predictions else count) if repairs else 0
-    return [*islice(cycle(predictions), count - to_repair), *islice(cycle(repairs), to_repair)]
+    n_repairs = (math.ceil(count / 4) if predictions else count) if repairs else 0
+    return [*islice(cycle(predictions), count - n_repairs), *islice(cycle(repairs), n_repairs)]

@@ -1,4 +1,4 @@
-"""Which gradients are silently wrong? The true ones come from finite differences."""
+"""The question that asks which gradients are wrong. Finite differences give the true ones."""
 
 from functools import cache
 from random import Random
@@ -31,25 +31,24 @@ _COUNT, _WRONG = 6, 2
 _STEP = 2**-6
 
 
-def _setup(names: list[str], moved: str = "") -> str:
+def _setup(names: list[str], perturbed: str = "") -> str:
     lines = ['x = torch.linspace(1, 2, 4, device="cuda")']
     for number, name in enumerate(names):
-        value = 1 + number / 4 + _STEP * (name == moved)
+        value = 1 + number / 4 + _STEP * (name == perturbed)
         lines.append(f'{name} = torch.full((), {value}, device="cuda", requires_grad=True)')
     return "\n".join(lines)
 
 
 def _program(names: list[str], terms: list[str]) -> str:
-    lines = [
-        term.format(p=name, t=t) for name, term, t in zip(names, terms, "abcdef", strict=False)
-    ]
+    parts = zip(names, terms, "abcdef", strict=False)
+    lines = [term.format(p=name, t=t) for name, term, t in parts]
     total = " + ".join("abcdef"[: len(lines)])
     text = "\n".join([*lines, f"loss = ({total}).sum()", "loss.backward()"])
     return text.replace("; ", "\n").replace("(): ", "():\n    ")
 
 
 def _gradients(names: list[str], program: str) -> dict[str, tuple[float | None, float]]:
-    """For each parameter, what autograd gives and how the loss really changes with it."""
+    """For each parameter, the gradient from autograd and the one from finite differences."""
     with judge.run(_setup(names), program) as run:
         loss, grads = run.value("loss.item()"), [run.names[name].grad for name in names]
         given = [None if grad is None else grad.item() for grad in grads]
@@ -65,15 +64,15 @@ def _is_wrong(given: float | None, true: float) -> bool:
 
 
 @cache
-def _spoils(term: str) -> bool:
+def _breaks_gradient(term: str) -> bool:
     return _is_wrong(*_gradients(["p", "q"], _program(["p", "q"], [term, "{t} = {p} * x"]))["p"])
 
 
-def wrong_gradients(chance: Random, last_lesson: int) -> Prediction:
-    names = chance.sample(_NAMES, _COUNT)
-    terms = chance.sample([term for term in _TERMS if _spoils(term)], _WRONG)
-    terms += chance.sample([term for term in _TERMS if not _spoils(term)], _COUNT - _WRONG)
-    chance.shuffle(terms)
+def wrong_gradients(rng: Random, last_lesson: int) -> Prediction:
+    names = rng.sample(_NAMES, _COUNT)
+    terms = rng.sample([term for term in _TERMS if _breaks_gradient(term)], _WRONG)
+    terms += rng.sample([term for term in _TERMS if not _breaks_gradient(term)], _COUNT - _WRONG)
+    rng.shuffle(terms)
     program = _program(names, terms)
     found = _gradients(names, program)
     rows = [

@@ -1,4 +1,4 @@
-"""What does a replay of a CUDA graph compute?"""
+"""The question that asks what a replay of a CUDA graph computes."""
 
 from random import Random
 
@@ -25,16 +25,16 @@ _SCALES = (
     "scale = scale + {n}",
     "scale = scale.detach().add_({n})",
 )
-_KEEPING = ("first = out", "first = out.detach()", "first = out.clone()", "first = out + 0")
+_SAVING_OUTPUT = ("first = out", "first = out.detach()", "first = out.clone()", "first = out + 0")
 
 
-def replayed_value(chance: Random, last_lesson: int) -> Prediction:
+def replayed_value(rng: Random, last_lesson: int) -> Prediction:
     def changes() -> list[str]:
-        lines = [chance.choice(_INPUTS), chance.choice(_SCALES), "offset += {n}"]
-        return [line.format(n=chance.randint(2, 9)) for line in chance.sample(lines, 2)]
+        lines = [rng.choice(_INPUTS), rng.choice(_SCALES), "offset += {n}"]
+        return [line.format(n=rng.randint(2, 9)) for line in rng.sample(lines, 2)]
 
-    setup = _SETUP.format(*chance.sample(range(2, 10), 3))
-    lines = [*changes(), "graph.replay()", chance.choice(_KEEPING), *changes(), "graph.replay()"]
+    setup = _SETUP.format(*rng.sample(range(2, 10), 3))
+    lines = [*changes(), "graph.replay()", rng.choice(_SAVING_OUTPUT), *changes(), "graph.replay()"]
     rows = []
     with judge.stepping(setup) as run:
         for number, line in enumerate(lines, 1):

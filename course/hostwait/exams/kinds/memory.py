@@ -1,4 +1,4 @@
-"""What is the peak of device memory?"""
+"""The question that asks for the peak GPU memory of a short program."""
 
 from random import Random
 
@@ -6,7 +6,7 @@ from hostwait.exams import judge
 from hostwait.exams.question import Prediction
 
 # Each step makes `new`, often from `old`, which is a float32 matrix with rows of 1 KiB.
-_MAKING = (
+_ALLOCATING = (
     "{new} = {old} * 2",
     "{new} = ({old} + 1).relu()",
     "{new} = {old}.clone().add_(1)",
@@ -27,15 +27,15 @@ _NAMES = ("hidden", "scores", "cache", "window", "buffer", "output")
 _ROWS = range(8, 65, 4)
 
 
-def peak_kib(chance: Random, last_lesson: int) -> Prediction:
-    names, alive = iter(chance.sample(_NAMES, 5)), ["x"]
-    lines = [f'x = torch.ones({chance.choice(_ROWS)}, 256, device="cuda")']
-    middle = chance.sample([_MAKING, _MAKING, _SHARING, _RELEASING], 4)
-    for steps in (_MAKING, *middle, _RELEASING, _MAKING):
+def peak_kib(rng: Random, last_lesson: int) -> Prediction:
+    names, alive = iter(rng.sample(_NAMES, 5)), ["x"]
+    lines = [f'x = torch.ones({rng.choice(_ROWS)}, 256, device="cuda")']
+    middle = rng.sample([_ALLOCATING, _ALLOCATING, _SHARING, _RELEASING], 4)
+    for steps in (_ALLOCATING, *middle, _RELEASING, _ALLOCATING):
         if not alive:
             raise judge.Ambiguous("Nothing is left to compute with.")
-        old, new = chance.choice(alive), "" if steps is _RELEASING else next(names)
-        lines.append(chance.choice(steps).format(old=old, new=new, rows=chance.choice(_ROWS)))
+        old, new = rng.choice(alive), "" if steps is _RELEASING else next(names)
+        lines.append(rng.choice(steps).format(old=old, new=new, rows=rng.choice(_ROWS)))
         alive = [*alive, new] if new else [name for name in alive if name != old]
     rows = []
     with judge.stepping("") as run:

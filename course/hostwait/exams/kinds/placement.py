@@ -1,4 +1,4 @@
-"""Questions about where tensors live, and with what dtype."""
+"""Questions about a result's device and dtype, and about which tensors `model.to()` moves."""
 
 from random import Random
 
@@ -30,37 +30,36 @@ _STEPS = (
     (6, "torch.zeros({last}.shape, dtype={last}.dtype)"),
     (6, "{a}.new_ones(4).to({last}.device)"),
 )
-# These forget all that came before, so they only ever begin a program.
-_OPENINGS = ("{last}.to({a})", "{last}.to({a}.device, {b}.dtype)", "{last}.to({b}.device)")
-_IDLE = ("{last}.to({a}.device)", "{last}.to({a})", "{last}.cpu()", "{last}.double()")
+# These would make earlier steps irrelevant, so they are used only as a program's first line.
+_FIRST_STEPS = ("{last}.to({a})", "{last}.to({a}.device, {b}.dtype)", "{last}.to({b}.device)")
+_DISCARDED_CALLS = ("{last}.to({a}.device)", "{last}.to({a})", "{last}.cpu()", "{last}.double()")
 
 
-def _place(tensor: torch.Tensor) -> str:
+def _device_and_dtype(tensor: torch.Tensor) -> str:
     return f"{tensor.device} {str(tensor.dtype).removeprefix('torch.')}"
 
 
-def result_type(chance: Random, last_lesson: int) -> Prediction:
+def result_type(rng: Random, last_lesson: int) -> Prediction:
     given = ["x", "scale", "bias"]
+    dtypes, devices = rng.sample(_DTYPES, 3), rng.sample(_DEVICES, 3)
     setup = "\n".join(
         f'{name} = torch.ones(4, dtype=torch.{dtype}, device="{device}")'
-        for name, dtype, device in zip(
-            given, chance.sample(_DTYPES, 3), chance.sample(_DEVICES, 3), strict=True
-        )
+        for name, dtype, device in zip(given, dtypes, devices, strict=True)
     )
-    steps = chance.sample([step for lesson, step in _STEPS if lesson <= last_lesson], 3)
-    steps.insert(0, chance.choice(_OPENINGS))
+    steps = rng.sample([step for lesson, step in _STEPS if lesson <= last_lesson], 3)
+    steps.insert(0, rng.choice(_FIRST_STEPS))
     names, last, lines = ["first", "second", "third", "result"], "x", []
     for name, step in zip(names, steps, strict=True):
-        a, b = chance.sample(given, 2)
+        a, b = rng.sample(given, 2)
         lines.append(f"{name} = " + step.format(last=last, a=a, b=b))
         last = name
-    at, a = chance.randint(1, 3), chance.choice(given)
-    lines.insert(at, chance.choice(_IDLE).format(last=names[at - 1], a=a))
+    at, a = rng.randint(1, 3), rng.choice(given)
+    lines.insert(at, rng.choice(_DISCARDED_CALLS).format(last=names[at - 1], a=a))
     program = "\n".join(lines)
     with judge.run(setup, program) as run:
-        places = {name: _place(run.names[name]) for name in names}
-    # float32 is what most paths end in, and would be too good a guess.
-    if places["result"].endswith(" float32") and chance.random() < 0.5:
+        places = {name: _device_and_dtype(run.names[name]) for name in names}
+    # Most programs end in float32. Reject half of those, so that guessing it does not pay.
+    if places["result"].endswith(" float32") and rng.random() < 0.5:
         raise judge.Ambiguous("The answer is the commonest one.")
     return Prediction(
         setup,
@@ -75,8 +74,8 @@ def result_type(chance: Random, last_lesson: int) -> Prediction:
     )
 
 
-# How a module keeps a tensor, and how to reach that tensor afterwards.
-_KEEPING = (
+# Ways to store a tensor in a module, each with the expression that accesses the tensor.
+_WAYS_TO_STORE = (
     ("self.{name} = nn.Parameter({make})", "{name}"),
     ("self.{name} = nn.Parameter({make}, requires_grad=False)", "{name}"),
     ('self.register_buffer("{name}", {make})', "{name}"),
@@ -95,24 +94,24 @@ _KEEPING = (
 )
 _ATTRIBUTES = ("gate", "prior", "mixer", "anchor", "extra", "adapter", "head", "memory", "probe")
 _MAKERS = ("torch.ones(4)", "torch.zeros(4)", "torch.rand(4)", "torch.full((4,), 0.5)")
-_KEPT, _LEFT = 7, 3
+_STORED, _LEFT_ON_HOST = 7, 3
 
 
-def left_behind(chance: Random, last_lesson: int) -> Prediction:
-    names = chance.sample(_ATTRIBUTES, _KEPT)
-    ways = dict(zip(names, chance.sample(_KEEPING, _KEPT), strict=True))
-    body = [way.format(name=name, make=chance.choice(_MAKERS)) for name, (way, _) in ways.items()]
-    move = chance.choice(['model = Net().to("cuda")', "model = Net().cuda()"])
+def left_behind(rng: Random, last_lesson: int) -> Prediction:
+    names = rng.sample(_ATTRIBUTES, _STORED)
+    ways = dict(zip(names, rng.sample(_WAYS_TO_STORE, _STORED), strict=True))
+    body = [way.format(name=name, make=rng.choice(_MAKERS)) for name, (way, _) in ways.items()]
+    move = rng.choice(['model = Net().to("cuda")', "model = Net().cuda()"])
     head = ["class Net(nn.Module):", "    def __init__(self):", "        super().__init__()"]
     program = "\n".join([*head, *(f"        {line}" for line in body), move])
     with judge.run("", program) as run:
         left = [
             name
-            for name, (_, reach) in ways.items()
-            if not run.value(f"model.{reach.format(name=name)}").is_cuda
+            for name, (_, access) in ways.items()
+            if not run.value(f"model.{access.format(name=name)}").is_cuda
         ]
-    if len(left) != _LEFT:
-        raise judge.Ambiguous("Every paper has as many faults.")
+    if len(left) != _LEFT_ON_HOST:
+        raise judge.Ambiguous("Every paper must leave the same number of tensors on the host.")
     return Prediction(
         "",
         program,

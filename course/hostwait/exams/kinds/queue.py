@@ -1,4 +1,4 @@
-"""Questions about the queue: how long the host stands still, and how much it launches."""
+"""Questions about the GPU's queue: how long the host is blocked, and how many launches occur."""
 
 from random import Random
 
@@ -8,31 +8,31 @@ from hostwait.exams.question import Prediction
 from hostwait.trace.trace import Trace
 
 _KERNELS = ("embed", "attention", "mlp", "loss", "backward", "update", "metrics")
-_CHORES = ("load", "decode", "tokenize", "collate", "log", "plot")
+_HOST_TASKS = ("load", "decode", "tokenize", "collate", "log", "plot")
 _READS = ("value = total.item()", "torch.cuda.synchronize()", "on_host = total.cpu()")
 _NO_READS = ("size = total.numel()", "alias = total.detach()")
-_CLOSE = 0.3  # Milliseconds that launches may add before the nearest whole number is in doubt.
+_TOLERANCE_MS = 0.3  # How far launch overhead may move the answer from a whole number.
 
 
-def blocked_ms(chance: Random, last_lesson: int) -> Prediction:
+def blocked_ms(rng: Random, last_lesson: int) -> Prediction:
     setup = 'total = torch.zeros((), device="cuda")\nmark = torch.cuda.Event()'
-    kernels = iter(sorted(chance.sample(_KERNELS, 5), key=_KERNELS.index))
-    chores = iter(chance.sample(_CHORES, 3))
+    kernels = iter(sorted(rng.sample(_KERNELS, 5), key=_KERNELS.index))
+    host_tasks = iter(rng.sample(_HOST_TASKS, 3))
 
     def device() -> str:
-        return f'hostwait.device_work({chance.randint(4, 19)}, "{next(kernels)}")'
+        return f'hostwait.device_work({rng.randint(4, 19)}, "{next(kernels)}")'
 
     def host() -> str:
-        return f'hostwait.host_work({chance.randint(2, 14)}, "{next(chores)}")'
+        return f'hostwait.host_work({rng.randint(2, 14)}, "{next(host_tasks)}")'
 
     marked = [device(), "mark.record()", device()]
     stages = [[*marked, host(), "mark.synchronize()" if last_lesson > 2 else _READS[1]]]
-    for read in chance.sample(_READS, 2):
+    for read in rng.sample(_READS, 2):
         work = [device(), host()]
-        stages.append([*chance.sample(work, 2), read])
-    stages[chance.randrange(1, 3)].insert(0, device())
-    stages[chance.randrange(3)].insert(-1, chance.choice(_NO_READS))
-    chance.shuffle(stages)
+        stages.append([*rng.sample(work, 2), read])
+    stages[rng.randrange(1, 3)].insert(0, device())
+    stages[rng.randrange(3)].insert(-1, rng.choice(_NO_READS))
+    rng.shuffle(stages)
     lines = [line for stage in stages for line in stage]
     program = "\n".join(line for line in lines if last_lesson > 2 or "mark" not in line)
     setup = setup if last_lesson > 2 else setup.partition("\n")[0]
@@ -43,7 +43,7 @@ def blocked_ms(chance: Random, last_lesson: int) -> Prediction:
             for wait in trace.waits
         ]
     answer = round(trace.blocked_ms)
-    if abs(trace.blocked_ms - answer) > _CLOSE or not answer:
+    if abs(trace.blocked_ms - answer) > _TOLERANCE_MS or not answer:
         raise judge.Ambiguous("The time is not close to a whole number.")
     return Prediction(
         setup,
@@ -79,14 +79,14 @@ _LAUNCH_TASKS = (
 )
 
 
-def launch_count(chance: Random, last_lesson: int) -> Prediction:
+def launch_count(rng: Random, last_lesson: int) -> Prediction:
     setup = (
         'x = torch.randn(8, 8, device="cuda")\n'
-        f'params = [torch.ones(16, device="cuda") for _ in range({chance.randint(3, 12)})]\n'
+        f'params = [torch.ones(16, device="cuda") for _ in range({rng.randint(3, 12)})]\n'
         "grads = [torch.ones_like(p) for p in params]"
     )
-    first, *rest = (chance.choice(task).format(few=chance.randint(2, 7)) for task in _LAUNCH_TASKS)
-    lines = [first, *chance.sample(rest[:4], 3), *rest[4:]]
+    first, *rest = (rng.choice(task).format(few=rng.randint(2, 7)) for task in _LAUNCH_TASKS)
+    lines = [first, *rng.sample(rest[:4], 3), *rest[4:]]
     rows = []
     with judge.stepping(setup) as run:
         for number, line in enumerate(lines, 1):

@@ -1,4 +1,4 @@
-"""Repair a generated loop: it must keep its values, and wait no more than a budget allows."""
+"""Questions that ask to remove the waits from a generated loop without changing its results."""
 
 from random import Random
 
@@ -8,23 +8,23 @@ from hostwait.exams.programs import GeneratedLoop, compose
 from hostwait.exams.question import Repair
 from hostwait.trace.records import Wait
 
-FAULTS = 4
-_PLAINLY = 2e-3  # A difference beyond what the paper's checks tolerate.
+FAULTS = 4  # The number of lines in the loop that wait.
+_ATOL = 2e-3  # Larger than the tolerance of the paper's checks.
 
 
 class OneSided(judge.Ambiguous):
     """On the visible test's data, an `if` could be replaced by one of its branches."""
 
 
-def generate(loop: str, chance: Random, last_lesson: int) -> Repair:
-    program = compose(loop, chance, last_lesson, FAULTS)
+def generate(loop: str, rng: Random, last_lesson: int) -> Repair:
+    program = compose(loop, rng, last_lesson, FAULTS)
     in_loop, outside = _waits(program, program.faulty)
-    left, needed = _waits(program, program.repaired)
-    if left or len({wait.site.line for wait in in_loop}) != FAULTS or len(in_loop) != FAULTS:
+    remaining, needed = _waits(program, program.repaired)
+    if remaining or len({wait.site.line for wait in in_loop}) != FAULTS or len(in_loop) != FAULTS:
         raise judge.Ambiguous(f"Each fault must cost one wait a step:\n{program.faulty}")
-    # A repair may move any fault out of the loop, where it still waits once.
+    # A valid repair may move each waiting line out of the loop, where it still waits once.
     budget = max(len(needed), len(outside)) + FAULTS
-    # With more steps than that, no wait in the loop fits the budget.
+    # With more steps than the budget, any wait that is left in the loop exceeds the budget.
     steps = budget + 1
     _require_both_branches(program, [wait.site.line or 0 for wait in in_loop], steps)
     return Repair(
@@ -42,17 +42,17 @@ def generate(loop: str, chance: Random, last_lesson: int) -> Repair:
 def _require_both_branches(program: GeneratedLoop, faults: list[int], steps: int) -> None:
     lines = program.faulty.splitlines()
     repaired = {line.strip() for line in program.repaired.splitlines()}
-    fixed = [
+    variants = [
         program.faulty.replace(lines[at - 1].strip(), f"if {outcome}:")
         for at in faults
         if lines[at - 1].strip().startswith("if ")
         for outcome in (False, True)
-        if not (outcome and lines[at].strip() in repaired)  # Then that is the repair.
+        if not (outcome and lines[at].strip() in repaired)  # `if True:` would be a valid repair.
     ]
-    right = _outcome(program, program.faulty, steps) if fixed else None
-    for source in fixed:
+    expected = _outcome(program, program.faulty, steps) if variants else None
+    for source in variants:
         try:
-            checks.equal(_outcome(program, source, steps), right, "the outcome", atol=_PLAINLY)
+            checks.equal(_outcome(program, source, steps), expected, "the outcome", atol=_ATOL)
         except checks.CheckFailed:
             continue
         raise OneSided(source)
@@ -65,7 +65,7 @@ def _outcome(program: GeneratedLoop, source: str, steps: int) -> object:
 
 
 def _waits(program: GeneratedLoop, source: str) -> tuple[list[Wait], list[Wait]]:
-    """Those of a call of one step, inside the loop and outside it."""
+    """Run one step of `source`. Return the waits inside the loop, and those outside it."""
     setup = f'{program.inputs}\narguments = FUNCTION_inputs(0, "cuda", 1)'
     with judge.run(setup, source, then="FUNCTION(*arguments)") as run:
         waits = list(run.trace.waits)

@@ -1,4 +1,4 @@
-"""Questions about order: between two streams, and between a download and the host."""
+"""Questions about races: between two streams, and between a GPU-to-CPU copy and a read of it."""
 
 from functools import cache
 from random import Random
@@ -11,7 +11,7 @@ _STREAMS = ("load", "compute", "report")
 _STAGES = ("scaled", "hidden", "gated", "scores", "output")
 _OPERATIONS = ("{} * 2", "{}.relu()", "{} + 1", "{}.tanh()", "{}.square()", "{}.neg()", "{}.exp()")
 
-# What stands before and after the line that makes a tensor on `maker`, for `taker` to read next.
+# The code before and after a line that writes a tensor on stream `maker`, for `taker` to read.
 _HANDOVERS = (
     ("", "{taker}.wait_stream({maker})"),
     ("", "{taker}.wait_event({maker}.record_event())"),
@@ -33,11 +33,11 @@ load, compute, report = (torch.cuda.Stream() for _ in range(3))
 torch.cuda.synchronize()"""
 
 
-def _pipeline(handovers: list[tuple[str, str]], chance: Random) -> str:
-    lines, last, maker = [], "x", chance.choice(_STREAMS)
+def _pipeline(handovers: list[tuple[str, str]], rng: Random) -> str:
+    lines, last, maker = [], "x", rng.choice(_STREAMS)
     for name, (before, after) in zip(_STAGES, [*handovers, ("", "")], strict=False):
-        taker, other = chance.sample([each for each in _STREAMS if each != maker], 2)
-        work = f"with torch.cuda.stream({maker}): {name} = " + chance.choice(_OPERATIONS)
+        taker, other = rng.sample([each for each in _STREAMS if each != maker], 2)
+        work = f"with torch.cuda.stream({maker}): {name} = " + rng.choice(_OPERATIONS)
         roles = {"maker": maker, "taker": taker, "other": other}
         lines += [before.format(**roles), work.format(last), after.format(**roles)]
         last, maker = name, taker
@@ -45,16 +45,16 @@ def _pipeline(handovers: list[tuple[str, str]], chance: Random) -> str:
 
 
 @cache
-def _races(handover: tuple[str, str]) -> bool:
+def _has_race(handover: tuple[str, str]) -> bool:
     with judge.run(_STREAM_SETUP, _pipeline([handover], Random(0))) as run:
         return any(finding.kind in RACES for finding in run.trace.findings)
 
 
-def racing_lines(chance: Random, last_lesson: int) -> Prediction:
-    handovers = chance.sample([each for each in _HANDOVERS if not _races(each)], len(_STAGES) - 2)
-    fault = chance.choice([each for each in _HANDOVERS if _races(each)])
-    handovers.insert(chance.randint(0, len(handovers)), fault)
-    program = _pipeline(handovers, chance)
+def racing_lines(rng: Random, last_lesson: int) -> Prediction:
+    handovers = rng.sample([each for each in _HANDOVERS if not _has_race(each)], len(_STAGES) - 2)
+    racy_handover = rng.choice([each for each in _HANDOVERS if _has_race(each)])
+    handovers.insert(rng.randint(0, len(handovers)), racy_handover)
+    program = _pipeline(handovers, rng)
     with judge.run(_STREAM_SETUP, program) as run:
         races = [finding for finding in run.trace.findings if finding.kind in RACES]
     if len(races) != 1 or races[0].other is None:
@@ -79,7 +79,7 @@ loss, norm, hits, rate, scale = (torch.rand(4, device="cuda") for _ in range(5))
 torch.cuda.synchronize()"""
 _VALUES = ("loss", "norm", "hits", "rate", "scale")
 _HOST_READS = ("log.append({}.tolist())", "log.append({}.sum())", "log.append({}.max().item())")
-_BETWEEN = (
+_OTHER_LINES = (
     "torch.cuda.synchronize()",
     "torch.cuda.current_stream().synchronize()",
     "first = {}[0].item()",
@@ -87,23 +87,23 @@ _BETWEEN = (
     "size = {}.numel()",
     "time.sleep(0.0001)",
 )
-_EARLY = 2
+_EARLY_READS = 2
 
 
-def early_reads(chance: Random, last_lesson: int) -> Prediction:
+def early_reads(rng: Random, last_lesson: int) -> Prediction:
     setup = f"import time\n\nlog, mark = [], torch.cuda.Event()\n{_DOWNLOAD_SETUP}"
-    strands = [["mark.record()", "mark.synchronize()"]]
-    strands += [[line.format(chance.choice(_VALUES))] for line in chance.sample(_BETWEEN, 2)]
-    for name in chance.sample(_VALUES, 4):
+    sequences = [["mark.record()", "mark.synchronize()"]]
+    sequences += [[line.format(rng.choice(_VALUES))] for line in rng.sample(_OTHER_LINES, 2)]
+    for name in rng.sample(_VALUES, 4):
         download = f'host_{name} = {name}.to("cpu", non_blocking=True)'
-        strands.append([download, chance.choice(_HOST_READS).format(f"host_{name}")])
-    turns = [strand for strand in strands for _ in strand]
-    program = "\n".join(strand.pop(0) for strand in chance.sample(turns, len(turns)))
+        sequences.append([download, rng.choice(_HOST_READS).format(f"host_{name}")])
+    slots = [sequence for sequence in sequences for _ in sequence]
+    program = "\n".join(sequence.pop(0) for sequence in rng.sample(slots, len(slots)))
     with judge.run(setup, program) as run:
         found = [each for each in run.trace.findings if each.kind is FindingKind.READ_BEFORE_READY]
     lines = sorted({finding.site.line or 0 for finding in found})
-    if len(lines) != _EARLY:
-        raise judge.Ambiguous("Every paper has as many faults.")
+    if len(lines) != _EARLY_READS:
+        raise judge.Ambiguous("Every paper must have the same number of early reads.")
     return Prediction(
         setup,
         program,

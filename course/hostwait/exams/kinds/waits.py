@@ -1,4 +1,4 @@
-"""Which lines make the host wait?"""
+"""The question that asks which lines make the host (CPU) wait for the device (GPU)."""
 
 from functools import cache
 from random import Random
@@ -13,7 +13,7 @@ losses = F.cross_entropy(logits, labels, reduction="none")
 loss, best = losses.mean(), losses.min()
 host_batch = torch.ones(8, 4).pin_memory()"""
 
-# Several ways to do one thing, each after the lesson that teaches it. The simulator sorts them.
+# Groups of similar statements, as (lesson that teaches it, code). The simulator finds which wait.
 _TASKS: tuple[tuple[tuple[int, str], ...], ...] = (
     (
         (4, "last_loss = loss.item()"),
@@ -117,17 +117,17 @@ _LINES, _WAITING = 8, 3
 
 
 @cache
-def _waits(statement: str) -> bool:
+def _does_wait(statement: str) -> bool:
     with judge.run(_SETUP, statement) as run:
         return bool(run.trace.waits)
 
 
-def waiting_lines(chance: Random, last_lesson: int) -> Prediction:
+def waiting_lines(rng: Random, last_lesson: int) -> Prediction:
     taught = [[line for lesson, line in task if lesson <= last_lesson] for task in _TASKS]
-    tasks = chance.sample([task for task in taught if task], _LINES)
-    planted = chance.sample(range(_LINES), _WAITING)
+    tasks = rng.sample([task for task in taught if task], _LINES)
+    waiting_positions = rng.sample(range(_LINES), _WAITING)
     program = "\n".join(
-        chance.choice([line for line in task if _waits(line) == (at in planted)])
+        rng.choice([line for line in task if _does_wait(line) == (at in waiting_positions)])
         for at, task in enumerate(tasks)
     )
     with judge.run(_SETUP, program) as run:
