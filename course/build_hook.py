@@ -1,4 +1,4 @@
-"""Puts the lessons into the wheel. An editable install reads them from the checkout."""
+"""A build hook that puts the lessons in the wheel. An editable install uses the checkout's."""
 
 from pathlib import Path
 from typing import Any

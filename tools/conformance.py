@@ -1,6 +1,6 @@
-"""Judges the simulator on torch's CUDA build, with no GPU. `--help` lists the suites.
+"""Compares the simulator with torch's CUDA build, without a GPU. `--help` lists the suites.
 
-This script only finds or makes the environment, and needs nothing but Python. The judge is
+This script only finds or creates the environment, and needs only Python. The comparison is in
 tests/conformance/judging/judge.py.
 """
 
@@ -24,7 +24,7 @@ def named_environment(folder: Path) -> Path:
     return python
 
 
-def own_environment(folder: Path) -> Path:
+def default_environment(folder: Path) -> Path:
     python, stamp = folder / "bin" / "python", folder / ".installed"
     wanted = " ".join(REQUIREMENTS)
     if not stamp.exists() or stamp.read_text() != wanted:
@@ -43,10 +43,10 @@ def main() -> None:
     if sys.platform != "linux":
         sys.exit("The judge needs Linux. `make test` uses its stored verdicts on any system.")
     named = os.environ.get(VARIABLE)
-    python = named_environment(Path(named)) if named else own_environment(ROOT / ".venv-cuda")
+    python = named_environment(Path(named)) if named else default_environment(ROOT / ".venv-cuda")
     path = os.pathsep.join(str(ROOT / folder) for folder in ("course", "tests"))
     environment = {**os.environ, "PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # torch takes far longer to import.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Without .pyc files, torch imports slowly.
     os.execve(python, [python, "-m", "conformance", *sys.argv[1:]], environment)
 
 

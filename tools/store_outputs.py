@@ -1,4 +1,4 @@
-"""Runs source notebooks and stores their outputs, which nbval then holds them to.
+"""Runs source notebooks and stores their outputs, which nbval later compares with a new run.
 
 Usage: python tools/store_outputs.py [LESSON ...]
 """

@@ -1,4 +1,4 @@
-"""The error that a command shows without a traceback, and the advice that goes in it."""
+"""UserError, which a command prints without a traceback, and helpers for its messages."""
 
 import re
 import shlex
@@ -6,15 +6,15 @@ import sys
 
 
 class UserError(Exception):
-    """Something the user can mend. The message names the cause and the next step."""
+    """A problem that the user can fix. The message gives the cause and the next step."""
 
 
 def command(*words: object) -> str:
     """A command to suggest, quoted for this system's shell."""
     if sys.platform != "win32":
         return shlex.join(map(str, words))
-    # Double quotes are the only kind that both cmd and PowerShell read. A backslash before the
-    # closing one would escape it.
+    # Double quotes are the only quotes that both cmd and PowerShell accept. Trailing backslashes
+    # are doubled, because a single one would escape the closing quote.
     return " ".join(
         word
         if re.fullmatch(r"[\w.:\\/=+-]+", word)
@@ -23,9 +23,9 @@ def command(*words: object) -> str:
     )
 
 
-def needs_whole_install(lacking: str) -> UserError:
+def needs_whole_install(missing: str) -> UserError:
     return UserError(
-        f"This needs {lacking}, which this environment lacks. The light install "
+        f"This needs {missing}, which this environment lacks. The light install "
         "(`pip install ./course`) has only the simulator, the checks and the audit.\n"
         "For the whole course, run `pip install .` in a clone of the repository."
     )

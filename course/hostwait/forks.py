@@ -1,14 +1,14 @@
-"""Hooks for a fork, which copies each lock as it stands but not the thread that holds it."""
+"""Hooks for os.fork(). A child inherits held locks, but not the threads that hold them."""
 
 import os
 from collections.abc import Callable
 
-_renewals: list[Callable[[], object]] = []
+_child_resets: list[Callable[[], object]] = []
 
 
-def renewing(renew: Callable[[], object]) -> None:
-    """Calls `renew` in each forked child, ahead of every hook given to `around`."""
-    _renewals.append(renew)
+def renewing(reset: Callable[[], object]) -> None:
+    """Call `reset` in each forked child, before any hook that was registered with `around`."""
+    _child_resets.append(reset)
 
 
 def around(
@@ -18,10 +18,10 @@ def around(
         os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 
-def _renew() -> None:
-    for renew in _renewals:
-        renew()
+def _run_child_resets() -> None:
+    for reset in _child_resets:
+        reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew)
+    os.register_at_fork(after_in_child=_run_child_resets)

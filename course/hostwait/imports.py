@@ -1,6 +1,4 @@
-"""Adjusts a module when the program imports it, so that we never import it for nothing."""
-
-from __future__ import annotations
+"""An import hook that patches a module when the program imports it, so we need not import it."""
 
 import sys
 from collections.abc import Callable, Sequence

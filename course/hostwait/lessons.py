@@ -1,4 +1,4 @@
-"""Where the lessons that come with the package are, and how a user names one."""
+"""Locates the lessons that come with the package, and finds a lesson by its name or number."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +7,7 @@ from hostwait.errors import UserError, needs_whole_install
 
 _PACKAGE = Path(__file__).parent
 
-# A wheel carries a copy of the repository's folders. A checkout has the folders themselves.
+# A wheel has a copy of the repository's folders in _data/. A checkout uses the originals.
 DATA = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parents[1]
 SOURCE = DATA / "source"
 RELEASE = DATA / "release"
@@ -25,14 +25,14 @@ def names(folder: Path) -> list[str]:
 
 
 def packaged() -> list[str]:
-    """The lessons that come with the package. The light install has none."""
+    """The lessons that come with the package. Raises in the light install, which has none."""
     if found := names(RELEASE):
         return found
     raise needs_whole_install("the lessons")
 
 
 def resolve(wanted: str, known: Sequence[str]) -> str:
-    """The lesson that `wanted` means: its name, a path that ends in it, or its number."""
+    """Find the lesson for `wanted`, which is a lesson's name, path or number."""
     name = Path(wanted).name.removesuffix(".ipynb")
     if name in known:
         return name

@@ -1,4 +1,4 @@
-"""The parts of a cell that nbgrader removes when it releases a lesson."""
+"""Finds a cell's BEGIN/END regions, such as solutions, which nbgrader removes on release."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ HIDDEN_TESTS, MARK_SCHEME, SOLUTION = "HIDDEN TESTS", "MARK SCHEME", "SOLUTION"
 
 
 def regions(lines: Sequence[str], name: str) -> list[range]:
-    """The indices of each region's lines, markers included. One left open runs to the end."""
+    """Each region's line indices, markers included. A region with no END runs to the last line."""
     found, start = [], None
     for index, line in enumerate(lines):
         if start is None and f"BEGIN {name}" in line:

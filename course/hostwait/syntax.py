@@ -1,4 +1,4 @@
-"""Parses Python that someone else wrote, silently and from any thread."""
+"""A thread-safe `ast.parse` that prints no warnings, for parsing users' code."""
 
 import ast
 import gc
@@ -9,20 +9,20 @@ from threading import RLock
 
 from hostwait import forks
 
-_turn = RLock()
-# A fork waits its turn, or the child would keep the collector and the warnings switched off.
-forks.around(_turn.acquire, _turn.release, _turn.release)
+_lock = RLock()
+# Hold the lock during a fork. Otherwise the child could inherit disabled warnings and gc.
+forks.around(_lock.acquire, _lock.release, _lock.release)
 
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """No warnings, no garbage collection, and no other thread in such a block.
+    """Disable warnings and garbage collection, and let only one thread in at a time.
 
-    Early releases of Python 3.11 and 3.12 count the depth of all parses in one place. A finalizer
-    that runs in the middle of one lets another begin, and the first then raises SystemError:
+    Early releases of Python 3.11 and 3.12 share one recursion counter between all parses. If a
+    finalizer runs during a parse, another parse can begin, and the first raises SystemError:
     https://github.com/python/cpython/pull/113035
     """
-    with _turn, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
+    with _lock, warnings.catch_warnings(action="ignore"), ExitStack() as undo:
         if gc.isenabled():
             gc.disable()
             undo.callback(gc.enable)

@@ -85,7 +85,7 @@ def test_the_cpu_build_is_taken_first_and_once(learn, commands, indexes, tmp_pat
 def test_an_index_in_trouble_is_not_left_to_pip(
     trouble, learn, commands, indexes, monkeypatch, capsys
 ):
-    learn["PATIENCE_SECONDS"] = 0.2
+    learn["TIMEOUT_SECONDS"] = 0.2
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if trouble == "never answers":

@@ -1,4 +1,4 @@
-"""The `hostwait` command. Each command imports what it needs only when it runs."""
+"""The `hostwait` command line. Start at SECTIONS. Commands import their libraries lazily."""
 
 import io
 import sys
@@ -10,8 +10,8 @@ import click
 from hostwait.cli import audit, course, drill, exam, grading, learner, lms
 from hostwait.errors import UserError, needs_whole_install
 
-# To add commands, name their module here. It lists them in COMMANDS, and must import on the light
-# install.
+# To add commands, list their module here. The module must define COMMANDS, and must be importable
+# in the light install (`pip install ./course`, which has no Jupyter and no lessons).
 SECTIONS = {
     "For learners": [learner, drill],
     "For your own code": [audit],
@@ -26,7 +26,7 @@ _COMMANDS = {
 
 class _Group(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        # A pipe on Windows takes only cp1252. A name that it cannot spell must not end a command.
+        # On Windows a pipe uses cp1252. Escape other characters, so that printing cannot crash.
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper) and stream.errors != "backslashreplace":
                 stream.reconfigure(errors="backslashreplace")

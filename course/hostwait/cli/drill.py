@@ -1,4 +1,4 @@
-"""The command that gives a learner new questions to practise on."""
+"""The `hostwait drill` command, which writes a notebook of new practice questions."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hostwait import lessons
 @click.argument("lesson", required=False)
 def drill(lesson: str | None) -> None:
     """Write a new practice notebook, for one lesson or the whole course."""
-    lessons.packaged()  # On the light install, say so before any library is missed.
+    lessons.packaged()  # In the light install, fail with a clear message before an import fails.
     from hostwait.learner import paths
     from hostwait.learner.drill import write
 

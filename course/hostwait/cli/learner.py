@@ -1,4 +1,4 @@
-"""Commands for learners."""
+"""The commands for learners: `hostwait learn`, `check` and `restore`."""
 
 import json
 from pathlib import Path
@@ -8,11 +8,11 @@ import click
 from hostwait import lessons
 from hostwait.errors import UserError
 
-_folder = click.argument("folder", metavar="[DIR]", required=False, type=Path)
+_folder_argument = click.argument("folder", metavar="[DIR]", required=False, type=Path)
 
 
 @click.command()
-@_folder
+@_folder_argument
 @click.option("--no-launch", is_flag=True, help="Only copy the lessons.")
 def learn(folder: Path | None, no_launch: bool) -> None:
     """Copy the missing lessons to DIR and open JupyterLab.
@@ -44,7 +44,7 @@ def check(path: str | None, as_json: bool) -> None:
     PATH is a course folder, a notebook, or a lesson's name or number. Exits 1 unless all pass and
     every written answer is there.
     """
-    lessons.packaged()  # On the light install, say so before any library is missed.
+    lessons.packaged()  # In the light install, fail with a clear message before an import fails.
     from hostwait.learner import progress, report, summary
 
     folder, notebooks = progress.notebooks(path)
@@ -62,11 +62,11 @@ def check(path: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("lesson")
-@_folder
+@_folder_argument
 def restore(lesson: str, folder: Path | None) -> None:
-    """Start a lesson afresh, keeping your version beside it.
+    """Get a fresh copy of a lesson, and keep your version next to it.
 
-    While the lesson may be open in an editor, your file is left alone and the fresh copy gets
+    If the lesson may be open in an editor, your file is left alone and the fresh copy gets
     another name.
     """
     from hostwait.learner import folder as folders

@@ -19,23 +19,23 @@ class LessonInfo:
     question: str
 
 
-def entry(lesson: Lesson) -> LessonInfo:
-    opening = next((cell.source for cell in lesson.cells if not cell.is_code), "")
-    title = re.search(r"^# (?:\d+\. )?(.*)", opening, re.M)
-    minutes = re.search(r"About (\d+) minutes", opening)
+def lesson_info(lesson: Lesson) -> LessonInfo:
+    intro = next((cell.source for cell in lesson.cells if not cell.is_code), "")
+    title = re.search(r"^# (?:\d+\. )?(.*)", intro, re.M)
+    minutes = re.search(r"About (\d+) minutes", intro)
     digits = re.match(r"[0-9]+", lesson.name)
     number = int(digits[0]) if digits else None
-    parts = {int(first): name for first, name in _listed()["parts"].items()}
-    begun = [first for first in parts if first <= (number or 0)]
+    parts = {int(first): name for first, name in _read_contents()["parts"].items()}
+    started_parts = [first for first in parts if first <= (number or 0)]
     return LessonInfo(
         number,
         title[1].replace("`", "") if title else lesson.name,
         int(minutes[1]) if minutes else None,
-        parts[max(begun)] if begun else "Other lessons",
-        _listed()["questions"].get(lesson.name, ""),
+        parts[max(started_parts)] if started_parts else "Other lessons",
+        _read_contents()["questions"].get(lesson.name, ""),
     )
 
 
 @cache
-def _listed() -> dict[str, Any]:
+def _read_contents() -> dict[str, Any]:
     return tomllib.loads((lessons.PAGES / "contents.toml").read_text("utf-8"))

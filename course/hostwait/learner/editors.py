@@ -1,16 +1,16 @@
-"""Whether an editor may hold work that is in no file yet."""
+"""Detects whether Jupyter or VS Code may have a notebook open, with unsaved changes."""
 
 import os
 from pathlib import Path
 
 
 def in_a_cell() -> bool:
-    """Whether a notebook's cell started this command, as Run All may do again."""
+    """Whether this command was started from a notebook cell. If so, Run All may repeat it."""
     return "JPY_PARENT_PID" in os.environ or "JPY_SESSION_NAME" in os.environ
 
 
 def may_be_open(folder: Path) -> bool:
-    """A server does not know which of its files are open in a browser, so any of them may be."""
+    """Whether `folder` may be open in an editor. Any file that a Jupyter server serves may be."""
     in_an_editor = {"JUPYTER_SERVER_ROOT", "VSCODE_PID"} & os.environ.keys()
     if in_a_cell() or in_an_editor or os.environ.get("TERM_PROGRAM") == "vscode":
         return True

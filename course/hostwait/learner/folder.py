@@ -1,4 +1,4 @@
-"""A learner's own copy of the course. Nothing here replaces a file that holds their work."""
+"""Creates, updates and restores a learner's copy of the course. Never overwrites their work."""
 
 import hashlib
 import itertools
@@ -18,15 +18,15 @@ from hostwait.writing import atomic_write
 
 START = "START.ipynb"
 
-# The digest of each file as it was copied in. One that still has it holds no work.
+# Records the hash of each file when it was copied. If the hash still matches, it was not edited.
 _RECORD = ".hostwait-copies.json"
-# The same for the first release, which kept no record.
+# The hashes of the files of hostwait's first release, which did not write that record.
 _FIRST_RELEASE = Path(__file__).with_name("first_release.json")
 
 
 @dataclass
 class CopiedLessons:
-    """The lessons that were copied in, and the unopened ones that gave way to a newer edition."""
+    """The lessons that were newly copied, and the unedited ones that were updated."""
 
     copied: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
@@ -34,83 +34,83 @@ class CopiedLessons:
 
 @dataclass(frozen=True)
 class Restored:
-    """`blank` is the copy to start again in. `kept` is where the learner's version was moved."""
+    """What `restore` did. `blank` is the fresh copy. `kept` is where the old notebook was moved."""
 
     blank: Path
     kept: Path | None = None
-    is_beside: bool = False
-    is_used: bool = False  # `blank` is an earlier copy, and has been worked in.
+    is_beside: bool = False  # `blank` has a new name, and the learner's notebook was not moved.
+    is_used: bool = False  # `blank` is an earlier copy, which the learner has since edited.
 
 
 def fill(folder: Path) -> CopiedLessons:
-    """Copy in whatever `folder` lacks, and bring up to date what the learner has not touched."""
+    """Copy missing course files into `folder`, and update those that the learner has not edited."""
     sources = {page.name: page for page in sorted(lessons.PAGES.glob("*.md"))}
     notebooks = {f"{lesson}/{lesson}.ipynb": lesson for lesson in lessons.packaged()}
     for name, lesson in notebooks.items():
         data = files.lesson_files(lessons.RELEASE / lesson)
         sources |= {f"{lesson}/{relative}": path for relative, path in data.items()}
         sources[name] = lessons.RELEASE / name
-    filled, is_open = CopiedLessons(), None
-    with _writing(folder):
-        record = _copies(_FIRST_RELEASE) | (recorded := _copies(folder / _RECORD))
+    result, is_open = CopiedLessons(), None
+    with _reporting_write_errors(folder):
+        record = _read_hashes(_FIRST_RELEASE) | (recorded := _read_hashes(folder / _RECORD))
         for name, source in sources.items():
             target, fresh = folder / name, source.read_bytes()
-            mine = target.read_bytes() if target.exists() else None
-            if mine not in (None, fresh):
-                if _digest(mine or b"") != record.get(name):
+            existing = target.read_bytes() if target.exists() else None
+            if existing not in (None, fresh):
+                if _digest(existing or b"") != record.get(name):
                     continue
                 if is_open := editors.may_be_open(folder) if is_open is None else is_open:
                     continue
-            if mine != fresh:
+            if existing != fresh:
                 _write(target, fresh)
-                listed = filled.copied if mine is None else filled.updated
+                listed = result.copied if existing is None else result.updated
                 listed += [notebooks[name]] if name in notebooks else []
             record[name] = _digest(fresh)
         if record != recorded:
             _write(folder / _RECORD, json.dumps({"version": 1, "copies": record}).encode())
         if (folder / START).exists() and not _is_readable(folder / START):
-            _set_aside(folder / START)
+            _rename_to_backup(folder / START)
         old = load((folder / START).resolve()) if (folder / START).exists() else None
-        if page := start_page.brought_up_to_date(old):
+        if page := start_page.updated_page(old):
             _write(folder / START, (json.dumps(page, indent=1) + "\n").encode())
-    return filled
+    return result
 
 
 def restore(folder: Path, lesson: str) -> Restored:
     """Give the learner a blank copy of a lesson.
 
-    It takes the lesson's own name only if that cannot cost an editor its unsaved work.
+    If an editor may have unsaved changes to the lesson, the copy gets a different file name.
     """
     fresh = lessons.notebook_path(lessons.RELEASE, lesson).read_bytes()
-    mine = lessons.notebook_path(folder, lesson)
-    with _writing(folder):
-        if _is_readable(mine) and editors.may_be_open(folder):
-            return _beside(mine, fresh)
-        if mine.exists() and mine.read_bytes() == fresh:
-            return Restored(mine)
-        mine.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(mine) as draft:  # On a full disk this fails before anything is renamed.
+    existing = lessons.notebook_path(folder, lesson)
+    with _reporting_write_errors(folder):
+        if _is_readable(existing) and editors.may_be_open(folder):
+            return _restore_under_new_name(existing, fresh)
+        if existing.exists() and existing.read_bytes() == fresh:
+            return Restored(existing)
+        existing.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(existing) as draft:  # On a full disk this fails before the rename.
             draft.write_bytes(fresh)
-            kept = _set_aside(mine) if mine.exists() else None
-    return Restored(mine, kept)
+            kept = _rename_to_backup(existing) if existing.exists() else None
+    return Restored(existing, kept)
 
 
-def _beside(mine: Path, fresh: bytes) -> Restored:
-    copies = fresh_copies(mine)
+def _restore_under_new_name(existing: Path, fresh: bytes) -> Restored:
+    copies = fresh_copies(existing)
     if copies and copies[-1].read_bytes() == fresh:
         return Restored(copies[-1], is_beside=True)
-    if copies and editors.in_a_cell():  # Or every Run All would make another.
+    if copies and editors.in_a_cell():  # Otherwise every Run All would make another copy.
         return Restored(copies[-1], is_beside=True, is_used=True)
-    blank = _unused(mine, "fresh")
+    blank = _unused_path(existing, "fresh")
     _write(blank, fresh)
     return Restored(blank, is_beside=True)
 
 
-def _set_aside(path: Path) -> Path:
-    return path.rename(_unused(path, "kept"))
+def _rename_to_backup(path: Path) -> Path:
+    return path.rename(_unused_path(path, "kept"))
 
 
-def _unused(path: Path, kind: str) -> Path:
+def _unused_path(path: Path, kind: str) -> Path:
     names = (path.with_name(f"{path.stem}.{kind}-{n}.ipynb") for n in itertools.count(1))
     return next(name for name in names if not name.exists())
 
@@ -127,22 +127,22 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _copies(record: Path) -> dict[str, str]:
+def _read_hashes(record: Path) -> dict[str, str]:
     with suppress(OSError, ValueError):
         match json.loads(record.read_bytes()):
             case {"version": 1, "copies": dict(copies)}:
                 return copies
-    return {}  # With no record, every file that differs counts as work.
+    return {}  # Without a record, every file that differs is treated as edited by the learner.
 
 
 def _write(target: Path, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(target) as draft:  # Half a lesson would count as work.
+    with atomic_write(target) as draft:  # A partly written file would look like a learner's edit.
         draft.write_bytes(content)
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _reporting_write_errors(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file. Name a folder for the lessons.")
     try:

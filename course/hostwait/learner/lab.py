@@ -9,11 +9,11 @@ from jupyterlab.labapp import LabApp
 
 from hostwait.learner.folder import START
 
-# Defaults only, which a learner's own settings override. Diagnoses name lines by their number.
+# Default settings, which a learner can override. They show line numbers, which failed checks cite.
 _SETTINGS = Path(__file__).parent / "lab_settings"
 
-# The instructor's tools, and a Validate button that fails a right answer if it prints a warning.
-# page_config.json turns off their other half, in the browser.
+# nbgrader's server extensions to disable: the instructor's tools, and the Validate button, which
+# fails a correct answer that prints a warning. page_config.json disables their browser parts.
 _NBGRADER = ("formgrader", "validate_assignment", "assignment_list", "course_list")
 
 
@@ -23,7 +23,7 @@ def launch(folder: Path) -> None:
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
     os.chdir(folder)
-    # With no shell named and its output in a file, Jupyter starts a login shell. That resets PATH.
+    # If its output is redirected, Jupyter's default terminal is a login shell, which resets PATH.
     shell = shlex.quote(os.environ.get("SHELL") or "sh")
     terminal = [f"--ServerApp.terminado_settings=shell_command={shell}"] * (os.name != "nt")
     LabApp.launch_instance(
@@ -33,7 +33,7 @@ def launch(folder: Path) -> None:
             "--ServerApp.allow_root=True",
             f"--LabApp.default_url=/lab/tree/{START}",
             f"--LabApp.app_settings_dir={_SETTINGS}",
-            "--LabApp.extension_manager=readonly",  # The usual one looks up packages online.
+            "--LabApp.extension_manager=readonly",  # The default one looks up packages online.
             *(
                 f"--ServerApp.jpserver_extensions=nbgrader.server_extensions.{name}=False"
                 for name in _NBGRADER

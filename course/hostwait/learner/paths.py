@@ -9,7 +9,7 @@ DEFAULT = Path("my-course")
 
 
 def here() -> Path:
-    """The course that the working directory is in, or else the one in the usual place."""
+    """The course folder: the working directory or its parent if it has lessons, else my-course."""
     known = lessons.packaged()
     for folder in (Path(), Path("..")):
         if any((folder / lesson).is_dir() for lesson in known):
@@ -18,6 +18,6 @@ def here() -> Path:
 
 
 def fresh_copies(notebook: Path) -> list[Path]:
-    """The copies that `restore` has put beside a notebook, the oldest first."""
+    """The blank copies that `restore` has written next to a notebook, oldest first."""
     copies = notebook.parent.glob(f"{glob.escape(notebook.stem)}.fresh-*.ipynb")
     return sorted(copies, key=lambda path: (len(path.name), path.name))

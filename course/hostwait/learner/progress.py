@@ -1,4 +1,4 @@
-"""How far a learner has got: their notebooks, run against the visible tests by the grader."""
+"""Measures a learner's progress by running their notebooks' visible tests with the grader."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -18,19 +18,19 @@ from hostwait.notebooks.reading import SubmittedCell, Unreadable, read_cells
 from hostwait.notebooks.repair import RebuiltNotebook, rebuild
 from hostwait.runner.outcome import Outcome, Status
 
-_BLANKS = ("YOUR ANSWER HERE", "raise NotImplementedError()")
+_PLACEHOLDERS = ("YOUR ANSWER HERE", "raise NotImplementedError()")
 
 
 class State(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     BLANK = "blank"
-    WRITTEN = "written"  # There is an answer, which no visible test can judge.
+    WRITTEN = "written"  # There is an answer, but no visible test checks it.
 
 
 @dataclass
 class Task:
-    """An exercise, or an answer in words. `cell` is the id of the cell that sets it."""
+    """A coding exercise, or a written answer (`in_words`). `cell` is the id of its prompt cell."""
 
     name: str
     cell: str
@@ -45,14 +45,14 @@ class Task:
 
 @dataclass
 class Progress:
-    """One lesson. `unusable` says why its notebook could not be run at all."""
+    """Progress in one lesson. If its notebook could not be run at all, `unusable` says why."""
 
     lesson: str
     path: Path
     entry: contents.LessonInfo
     tasks: list[Task]
     unusable: str = ""
-    altered: list[str] = field(default_factory=list)  # The lesson's own cells, changed or gone.
+    altered: list[str] = field(default_factory=list)  # Ids of changed or deleted locked cells.
     remarks: str = ""
 
     @property
@@ -61,7 +61,7 @@ class Progress:
 
 
 def notebooks(target: str | None) -> tuple[Path | None, list[Path]]:
-    """The notebooks that `target` means, after the course's folder if it means a whole course."""
+    """Resolve `target` to (course folder, notebooks). The folder is None for a single lesson."""
     known = lessons.packaged()
     path = Path(target) if target else paths.here()
     if path.is_file():
@@ -80,45 +80,45 @@ def notebooks(target: str | None) -> tuple[Path | None, list[Path]]:
 
 
 def untouched() -> list[Progress]:
-    """The package's course, before any work."""
+    """The progress of a learner who has not started: every packaged lesson, with no answers."""
     paths = [lessons.notebook_path(lessons.RELEASE, name) for name in lessons.packaged()]
-    return [_blank(Lesson.read(path), path) for path in paths]
+    return [_blank_progress(Lesson.read(path), path) for path in paths]
 
 
 def measure(paths: list[Path]) -> Iterator[Progress]:
-    """Run each notebook that has an answer in it and has changed. The files are only read."""
+    """Yield each notebook's progress. Runs only those with answers and no valid cached result."""
     keys = {path: cache.key(path, reference.packaged_name(path)) for path in paths}
-    known = {path: _recall(path, keys[path]) for path in paths}
-    references = {path: reference.reference(path) for path in paths if not known[path]}
+    known = {path: _read_cached(path, keys[path]) for path in paths}
+    references = {path: reference.reference_lesson(path) for path in paths if not known[path]}
     with ExitStack() as stack:
         runner = None
         for path in paths:
-            if remembered := known[path]:
-                yield remembered
+            if cached := known[path]:
+                yield cached
                 continue
             lesson, is_packaged = references[path]
             if lesson is None:
                 if len(paths) == 1:
                     raise _no_lesson(path)
-                continue  # A notebook of the learner's own, kept among the lessons.
-            progress, is_settled = _blank(lesson, path), True
+                continue  # The learner's own notebook, not a lesson.
+            progress, is_cacheable = _blank_progress(lesson, path), True
             rebuilt = _rebuild(lesson, progress)
-            # In an edition of its own, the notebook is the only record of what a blank looks like.
+            # Always run other versions of a lesson: we have no blank copy to compare them with.
             if rebuilt and (rebuilt.is_attempted or not is_packaged):
                 from hostwait.runner.grader.run import Runner
 
                 wanted = [each for each, _ in references.values() if each]
                 runner = runner or stack.enter_context(Runner(wanted, sandbox=False))
                 outcome = runner.run_rebuilt(lesson, rebuilt, files.usable_files(path.parent))
-                _judge(lesson, rebuilt, outcome, progress)
-                # A busy machine can cause these, so they may not happen again.
-                is_settled = outcome.status not in (Status.TIMEOUT, Status.CRASHED)
-            if is_settled and keys[path] == cache.key(path, reference.packaged_name(path)):
+                _score(lesson, rebuilt, outcome, progress)
+                # Do not cache a timeout or a crash, because a busy machine can cause them.
+                is_cacheable = outcome.status not in (Status.TIMEOUT, Status.CRASHED)
+            if is_cacheable and keys[path] == cache.key(path, reference.packaged_name(path)):
                 cache.write(path, keys[path], asdict(progress) | {"path": None})
             yield progress
 
 
-def _recall(path: Path, key: str) -> Progress | None:
+def _read_cached(path: Path, key: str) -> Progress | None:
     stored: Mapping[str, Any] = cache.read(path, key) or {}
     try:
         tasks = [Task(**each | {"state": State(each["state"])}) for each in stored["tasks"]]
@@ -135,15 +135,15 @@ def _no_lesson(path: Path) -> UserError:
     )
 
 
-def _blank(lesson: Lesson, path: Path) -> Progress:
+def _blank_progress(lesson: Lesson, path: Path) -> Progress:
     prompts = {cell: above for above, cell in pairwise(lesson.cells) if above.role is Role.PROSE}
-    firsts = {each.answer or each.tests[0]: each.name for each in lesson.exercises}
+    names = {each.answer or each.tests[0]: each.name for each in lesson.exercises}
     tasks = [
-        Task(firsts.get(cell, cell.id), prompts.get(cell, cell).id, cell.role is Role.WRITTEN)
+        Task(names.get(cell, cell.id), prompts.get(cell, cell).id, cell.role is Role.WRITTEN)
         for cell in lesson.cells
-        if cell in firsts or cell.role is Role.WRITTEN or (cell.is_editable and cell.points)
+        if cell in names or cell.role is Role.WRITTEN or (cell.is_editable and cell.points)
     ]
-    return Progress(lesson.name, path, contents.entry(lesson), tasks)
+    return Progress(lesson.name, path, contents.lesson_info(lesson), tasks)
 
 
 def _rebuild(lesson: Lesson, progress: Progress) -> RebuiltNotebook | None:
@@ -159,12 +159,12 @@ def _rebuild(lesson: Lesson, progress: Progress) -> RebuiltNotebook | None:
     if not rebuilt.is_this_lesson:
         progress.unusable = "The notebook has none of this lesson's exercises."
         return None
-    progress.altered = _altered(lesson, cells)
+    progress.altered = _altered_cells(lesson, cells)
     return rebuilt
 
 
-def _altered(lesson: Lesson, cells: list[SubmittedCell]) -> list[str]:
-    """Only this is worth a fresh copy. A cell that was moved or pasted twice does no harm."""
+def _altered_cells(lesson: Lesson, cells: list[SubmittedCell]) -> list[str]:
+    """The ids of locked cells that were changed or deleted. Moved or repeated cells are fine."""
     present = {"", *(" ".join(cell.source.split()) for cell in cells)}
     return [
         cell.id
@@ -177,17 +177,17 @@ def _altered(lesson: Lesson, cells: list[SubmittedCell]) -> list[str]:
     ]
 
 
-def _judge(lesson: Lesson, rebuilt: RebuiltNotebook, outcome: Outcome, progress: Progress) -> None:
+def _score(lesson: Lesson, rebuilt: RebuiltNotebook, outcome: Outcome, progress: Progress) -> None:
     progress.remarks = outcome.message
-    # A test that is wholly hidden is an empty cell here, and proves nothing.
+    # A fully hidden test is an empty cell in the learner's notebook, so its pass is ignored.
     visible = {cell.id for cell in lesson.cells if cell.is_code and statements(cell.source)}
     answers = {piece.cell.id: piece.source.strip() for piece in rebuilt.pieces if piece.cell}
     for task in progress.tasks:
-        own = [t for t in outcome.tests if t.exercise == task.name and t.grade_id in visible]
-        failed = [each for each in own if not each.passed]
-        if not own:
+        results = [t for t in outcome.tests if t.exercise == task.name and t.grade_id in visible]
+        failed = [each for each in results if not each.passed]
+        if not results:
             answer = answers.get(task.name, "")
-            is_blank = not answer or answer == _BLANKS[0] or _BLANKS[1] in answer
+            is_blank = not answer or answer == _PLACEHOLDERS[0] or _PLACEHOLDERS[1] in answer
             task.state = State.BLANK if is_blank else State.WRITTEN
         elif not failed:
             task.state = State.PASSED

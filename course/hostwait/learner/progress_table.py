@@ -1,4 +1,4 @@
-"""Shows what `hostwait check --json` prints as the start page's table of progress."""
+"""Displays the output of `hostwait check --json` as the progress table of the start page."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ import jinja2
 
 
 def html(report: Mapping[str, Any], is_checked: bool = True) -> str:
-    """Unless `is_checked`, only the list of lessons: nothing is known of the learner's work."""
+    """Render the table. If `is_checked` is false, it lists the lessons without any results."""
     template = jinja2.Template(
         Path(__file__).with_name("progress_table.html").read_text("utf-8"),
         autoescape=True,
@@ -27,7 +27,7 @@ def show() -> None:
     from IPython.display import display
 
     shown = display({"text/plain": "Checking your saved notebooks..."}, raw=True, display_id=True)
-    # In a process of its own, so that nothing a kernel has imported or changed affects the result.
+    # Use a subprocess, so that nothing the kernel has imported or changed affects the result.
     command = [sys.executable, "-X", "utf8", "-P", "-m", "hostwait", "check", "--json", "."]
     done = subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"

@@ -1,4 +1,4 @@
-"""A learner's progress as the object that `hostwait check --json` prints, with the next step."""
+"""Builds the progress report that `hostwait check --json` prints, and picks the next step."""
 
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,7 +15,7 @@ VERSION = 1
 
 
 def as_json(course: list[Progress], folder: Path | None) -> dict[str, Any]:
-    """`folder` is the course's, if the whole of it was checked. Paths are then relative to it."""
+    """Build the report. If a whole course was checked, paths are relative to its `folder`."""
     exercises = [task for each in course for task in each.tasks if not task.in_words]
     in_words = [task for each in course for task in each.tasks if task.in_words]
     return {
@@ -44,7 +44,7 @@ def as_json(course: list[Progress], folder: Path | None) -> dict[str, Any]:
 
 
 def next_step(course: list[Progress]) -> tuple[Progress, Task | None] | None:
-    """What is broken comes first, then a lesson that was begun, then a new one."""
+    """Pick an unusable notebook first, then a failed task, a started lesson, or a new lesson."""
     unfinished = [each for each in course if not each.is_done]
     for each in unfinished:
         if each.unusable and each.path.exists():
@@ -53,8 +53,8 @@ def next_step(course: list[Progress]) -> tuple[Progress, Task | None] | None:
         for task in each.tasks:
             if task.state is State.FAILED:
                 return each, task
-    begun = [each for each in unfinished if any(task.is_done for task in each.tasks)]
-    for each in begun or unfinished:
+    started = [each for each in unfinished if any(task.is_done for task in each.tasks)]
+    for each in started or unfinished:
         return each, None if each.unusable else next(t for t in each.tasks if not t.is_done)
     return None
 
@@ -69,7 +69,7 @@ def notes(progress: Progress) -> list[str]:
             f"These cells of the lesson are missing or changed: {', '.join(altered[:6])}{more}. "
             "Your answers were checked against the originals, as they are in grading."
         )
-    if (copy := _worked_copy(progress)) and not progress.is_done:
+    if (copy := _copy_with_answers(progress)) and not progress.is_done:
         found.append(
             f"Your answers in {copy.name} are not checked. Only {progress.path.name} is. "
             "Copy your answers into it, or swap the names of the two files."
@@ -77,7 +77,7 @@ def notes(progress: Progress) -> list[str]:
     return found
 
 
-def _worked_copy(progress: Progress) -> Path | None:
+def _copy_with_answers(progress: Progress) -> Path | None:
     """The newest copy from `hostwait restore` that holds an answer."""
     for copy in reversed(paths.fresh_copies(progress.path)):
         with suppress(Unreadable):
@@ -88,7 +88,7 @@ def _worked_copy(progress: Progress) -> Path | None:
 
 
 def restore_command(progress: Progress) -> str | None:
-    """The command for a fresh copy, if the notebook calls for one and is in a course's folder."""
+    """The `hostwait restore` command to suggest, if the notebook is damaged and in a course."""
     path = progress.path.resolve()
     if not (progress.unusable or progress.altered) or path.parent.name != progress.lesson:
         return None

@@ -1,4 +1,4 @@
-"""Writes the start page, keeping any cell of the learner's own from the page that it replaces."""
+"""Builds the start page, START.ipynb. An update keeps the cells that the learner added."""
 
 import hashlib
 import json
@@ -11,48 +11,47 @@ from hostwait import lessons
 from hostwait.learner import progress, progress_table, report
 from hostwait.notebooks.reading import load, text_of
 
-# The cells of the first release's page, which did not list them in its metadata.
+# Cell hashes of the first release's start page, which did not store them in its metadata.
 _FIRST_RELEASE = ("6f9483d6bc25f002", "df7f541e128ca467", "a8e3e065e4735965", "5cf33b4cbbce10cf")
-_RESTORES = re.compile(r"hostwait\b.{0,12}\brestore\b")
+_RESTORE = re.compile(r"hostwait\b.{0,12}\brestore\b")
 _HEADING = "## Your own cells"
 
 
-def brought_up_to_date(old: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """The page that should replace `old`, or None if that is already right."""
+def updated_page(old: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """The page that should replace `old`, or None if `old` is up to date."""
     new = load(lessons.PAGES / "START.ipynb")
-    # Until the learner runs it, the cell for progress shows the lessons alone.
-    listing = progress_table.html(
-        report.as_json(progress.untouched(), lessons.RELEASE), is_checked=False
-    )
+    # Until the learner runs the progress cell, its output is only the list of lessons.
+    blank_report = report.as_json(progress.untouched(), lessons.RELEASE)
+    listing = progress_table.html(blank_report, is_checked=False)
     data = {"text/html": listing, "text/plain": "Run this cell to see the lessons."}
     (cell,) = (cell for cell in new["cells"] if cell["id"] == "progress")
     cell["outputs"] = [{"output_type": "display_data", "metadata": {}, "data": data}]
-    ours = [_digest(cell["source"]) for cell in new["cells"]]
-    stamp = {"version": 1, "cells": ours, "listing": _digest(listing)}
+    hashes = [_digest(cell["source"]) for cell in new["cells"]]
+    stamp = {"version": 1, "cells": hashes, "listing": _digest(listing)}
     new["metadata"]["hostwait"] = stamp
     if old is None:
         return new
 
     cells = [cell for cell in old["cells"] if isinstance(cell, dict)]
-    known = {*_FIRST_RELEASE, *ours, _digest(_HEADING), _digest("")}
+    known = {*_FIRST_RELEASE, *hashes, _digest(_HEADING), _digest("")}
     match old:
-        case {"metadata": {"hostwait": {"cells": list(earlier)} as its_stamp}}:
+        case {"metadata": {"hostwait": {"cells": list(earlier)} as old_stamp}}:
             present = {_digest(cell.get("source")) for cell in cells}
-            if its_stamp == stamp and present >= {*ours} and not any(map(_restores, cells)):
+            if old_stamp == stamp and present >= {*hashes} and not any(map(_runs_restore, cells)):
                 return None
             known.update(map(str, earlier))
-    if own := [_kept(cell) for cell in cells if _digest(cell.get("source")) not in known]:
-        own.insert(0, {"cell_type": "markdown", "metadata": {}, "source": _HEADING})
-    new["cells"] += [{**cell, "id": f"own-{number}"} for number, cell in enumerate(own)]
+    if added := [_rerunnable(cell) for cell in cells if _digest(cell.get("source")) not in known]:
+        added.insert(0, {"cell_type": "markdown", "metadata": {}, "source": _HEADING})
+    new["cells"] += [{**cell, "id": f"own-{number}"} for number, cell in enumerate(added)]
     return new
 
 
-def _restores(cell: Mapping[str, Any]) -> bool:
-    return cell.get("cell_type") == "code" and bool(_RESTORES.search(text_of(cell.get("source"))))
+def _runs_restore(cell: Mapping[str, Any]) -> bool:
+    return cell.get("cell_type") == "code" and bool(_RESTORE.search(text_of(cell.get("source"))))
 
 
-def _kept(cell: Mapping[str, Any]) -> Mapping[str, Any]:
-    if not _restores(cell):
+def _rerunnable(cell: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not _runs_restore(cell):
         return cell
     printed = "".join(text_of(output.get("text")) for output in cell.get("outputs", []))
     quoted = textwrap.indent(f"{text_of(cell['source'])}\n\n{printed}".rstrip(), "    ")

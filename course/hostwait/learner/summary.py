@@ -1,4 +1,4 @@
-"""A learner's progress in words, and what they should do next."""
+"""Formats a learner's progress and next step as the text that `hostwait check` prints."""
 
 import shutil
 import textwrap
@@ -31,13 +31,13 @@ def lesson(progress: Progress) -> str:
         lines[-1] += style(item, fg=colour)
         used += len(item)
     notes = list(map(_wrapped, report.notes(progress)))
-    if restore := report.restore_command(progress):  # On one line, to be copied.
+    if restore := report.restore_command(progress):  # Not wrapped, so that it can be copied.
         notes.append(f"For a fresh copy, with your work kept: `{restore}`")
     return "\n".join([*lines, *(style(textwrap.indent(n, "  "), fg="yellow") for n in notes)])
 
 
 def _wrapped(text: str) -> str:
-    """For the terminal's width. Indented lines are code, and stay as they are."""
+    """Wrap text to the terminal's width. Indented lines are code, and are not wrapped."""
     width = min(shutil.get_terminal_size((_WIDTH + 2, 0)).columns - 2, _WIDTH)
     wrapper = textwrap.TextWrapper(max(width, 20), break_long_words=False, break_on_hyphens=False)
     lines = text.splitlines()
@@ -46,14 +46,12 @@ def _wrapped(text: str) -> str:
 
 def conclusion(course: list[Progress], folder: Path | None) -> str:
     totals = report.as_json(course, folder)
-    said = f"{totals['passed']} of {totals['exercises']} exercises pass their visible tests."
+    counts = f"{totals['passed']} of {totals['exercises']} exercises pass their visible tests."
     if totals["written_answers"]:
-        said += f" Written answers: {totals['written']} of {totals['written_answers']}."
+        counts += f" Written answers: {totals['written']} of {totals['written_answers']}."
     shown = {task.state for each in course for task in each.tasks}
-    key = "   ".join(
-        f"{mark} {words}" for state, (mark, _, words) in _MARKS.items() if state in shown
-    )
-    return f"\n{said}\n{key}\n\n{_next(course, folder)}"
+    legend = [f"{mark} {words}" for state, (mark, _, words) in _MARKS.items() if state in shown]
+    return f"\n{counts}\n{'   '.join(legend)}\n\n{_next(course, folder)}"
 
 
 def _next(course: list[Progress], folder: Path | None) -> str:
