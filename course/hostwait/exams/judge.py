@@ -72,8 +72,3 @@ def why_they_wait(waits: Iterable[Wait], advice: bool = False) -> str:
 
 def line_numbers(program: str) -> tuple[str, ...]:
     return tuple(str(number) for number in range(1, len(program.splitlines()) + 1))
-
-
-def table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> str:
-    lines = [headings, ("---",) * len(headings), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

@@ -100,9 +100,9 @@ def _call(rule: Rule) -> str:
     return "<br>".join(_code_spans(rule) + ([f"*{limits}*"] if limits else []))
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
-    cells = ([cell.replace("|", "\\|") for cell in line] for line in lines)
+    cells = ([str(cell).replace("|", "\\|") for cell in line] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in cells)
 
 
@@ -118,7 +118,7 @@ def page() -> str:
         parts += [
             f"## {title}",
             f"A trace calls this kind `{kind}`. {remark}",
-            _table(("Call", "Why it waits", "Instead"), rows),
+            markdown_table(("Call", "Why it waits", "Instead"), rows),
         ]
     free = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.kind is None and not r.unknown]
     unknown = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.unknown]
@@ -126,10 +126,10 @@ def page() -> str:
     parts += [
         "## Calls that do not wait",
         "Arithmetic, reductions, views, casts, `.detach()` and `.shape` do not, and nor do these.",
-        _table(("Call", "Why not"), free),
+        markdown_table(("Call", "Why not"), free),
         "## Not settled",
         _UNKNOWN_NOTE,
-        _table(("Call", "What is known"), unknown),
+        markdown_table(("Call", "What is known"), unknown),
         "## Differences between versions",
         "From torch 2.14, `torch.normal` with a tensor as `std` no longer waits, and nor does "
         "`torch.combinations`. The simulator follows the version that is installed.",
@@ -138,7 +138,7 @@ def page() -> str:
         "## How we know",
         _METHOD,
         "<details><summary>The evidence for each rule</summary>",
-        _table(("Rule", "Judge", "Read in"), evidence),
+        markdown_table(("Rule", "Judge", "Read in"), evidence),
         "</details>",
     ]
     return "\n\n".join(part.strip() for part in parts) + "\n"

@@ -5,6 +5,7 @@ from random import Random
 
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
+from hostwait.rules.page import markdown_table
 
 _NAMES = ("gain", "bias", "decay", "slope", "shift", "temp", "mix", "margin")
 _TERMS = (
@@ -90,5 +91,5 @@ def wrong_gradients(rng: Random, last_lesson: int) -> Prediction:
         "A gradient is lost where a parameter leaves the graph: through `.detach()`, `.data`, "
         "`.item()` or `no_grad`. It is wrong where `.data` changes a tensor that backward needs. "
         "The true rates come from nudging each parameter, and are rounded.\n\n"
-        + judge.table(("Parameter", "`.grad`", "True rate"), rows),
+        + markdown_table(("Parameter", "`.grad`", "True rate"), rows),
     )

@@ -4,6 +4,7 @@ from random import Random
 
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
+from hostwait.rules.page import markdown_table
 
 _SETUP = """\
 x = torch.full((), {}, device="cuda")
@@ -52,5 +53,5 @@ def replayed_value(rng: Random, last_lesson: int) -> Prediction:
         "A replay reads and writes the memory that was captured, whatever the names mean by then, "
         f"and keeps the Python numbers that it saw. At the end `first` is {first}: only a copy "
         "outlasts the next replay.\n\n"
-        + judge.table(("Replay at line", "Captured `x`", "Captured `scale`", "`out`"), rows),
+        + markdown_table(("Replay at line", "Captured `x`", "Captured `scale`", "`out`"), rows),
     )

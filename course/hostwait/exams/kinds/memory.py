@@ -4,6 +4,7 @@ from random import Random
 
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
+from hostwait.rules.page import markdown_table
 
 # Each step makes `new`, often from `old`, which is a float32 matrix with rows of 1 KiB.
 _ALLOCATING = (
@@ -55,5 +56,5 @@ def peak_kib(rng: Random, last_lesson: int) -> Prediction:
         max(row[1] for row in rows),
         "A view adds nothing, and keeps its whole storage alive. A temporary result counts until "
         "the operator that reads it has made its own. In KiB:\n\n"
-        + judge.table(("Line", "Most during it", "In use after it"), rows),
+        + markdown_table(("Line", "Most during it", "In use after it"), rows),
     )

@@ -6,6 +6,7 @@ import torch
 
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
+from hostwait.rules.page import markdown_table
 
 _DEVICES = ("cpu", "cuda:0", "cuda:1")
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "int64")
@@ -70,7 +71,7 @@ def result_type(rng: Random, last_lesson: int) -> Prediction:
         (*_DEVICES, *_DTYPES),
         places["result"],
         f"Line {at + 1} changes nothing, since its result is dropped. The others give:\n\n"
-        + judge.table(("Name", "Device and dtype"), [(f"`{k}`", v) for k, v in places.items()]),
+        + markdown_table(("Name", "Device and dtype"), [(f"`{k}`", v) for k, v in places.items()]),
     )
 
 

@@ -5,6 +5,7 @@ from random import Random
 from hostwait import simulator
 from hostwait.exams import judge
 from hostwait.exams.question import Prediction
+from hostwait.rules.page import markdown_table
 from hostwait.trace.trace import Trace
 
 _KERNELS = ("embed", "attention", "mlp", "loss", "backward", "update", "metrics")
@@ -56,7 +57,7 @@ def blocked_ms(rng: Random, last_lesson: int) -> Prediction:
         answer,
         "A wait lasts from when the host reaches it until the work that it needs is done. An event "
         "needs only what was launched before it was recorded. In simulated milliseconds:\n\n"
-        + judge.table(("Line", "Reached at", "Released at"), rows),
+        + markdown_table(("Line", "Reached at", "Released at"), rows),
     )
 
 
@@ -102,5 +103,5 @@ def launch_count(rng: Random, last_lesson: int) -> Prediction:
         sum(row[-1] for row in rows),
         "Each operator that writes device memory is a launch, and a `_foreach` operator is one "
         "for its whole list. Views, empty tensors and casts that change nothing are none.\n\n"
-        + judge.table(("Line", "Code", "Launches"), rows),
+        + markdown_table(("Line", "Code", "Launches"), rows),
     )
