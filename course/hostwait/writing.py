@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes files atomically: a file gets all of its new content, or does not change."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,7 +9,7 @@ from hostwait.errors import UserError
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A draft that becomes `path` if the block succeeds. A full disk leaves the earlier file."""
+    """Yields a temporary path to write to. It replaces `path` only if the block succeeds."""
     draft = _draft_of(path)
     try:
         yield draft
@@ -31,7 +31,7 @@ def write_user_file(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.filename not in (None, str(path if is_device else _draft_of(path))):
             raise
-        raise UserError(f"Cannot write {path}: {error.strerror}. Mend that and retry.") from None
+        raise UserError(f"Cannot write {path}: {error.strerror}. Fix that and retry.") from None
 
 
 def _draft_of(path: Path) -> Path:

@@ -64,7 +64,7 @@ def program(dice):
     return dice.sample(lines, len(lines))
 
 
-def digest_of(trace):
+def report_of(trace):
     return AuditReport("program", AuditedRun([Process(trace)]))
 
 
@@ -82,7 +82,7 @@ def test_a_saving_is_what_removing_the_wait_saves(seeds):
         for seed in seeds:
             dice = random.Random(seed)
             lines, steps = program(dice), dice.randint(2, 6)
-            (part,) = digest_of(audit(lines, steps)).parts
+            (part,) = report_of(audit(lines, steps)).parts
             claims = [([entry], entry.saves_ns) for entry in part.entries]
             assert claims
             for entries, predicted in [*claims, (part.together, part.together_ns)]:
@@ -92,11 +92,11 @@ def test_a_saving_is_what_removing_the_wait_saves(seeds):
 
 def test_waits_that_hide_each_other_are_priced_together():
     lines = ["hostwait.device_work(5)", "x.item()", "bool(x)", "hostwait.host_work(5)"]
-    digest = digest_of(audit(lines, 10))
-    assert max(entry.saves_ns for entry in digest.entries) < 1e6
-    assert digest.lead.together_ns == pytest.approx(50e6, rel=0.02)
-    assert digest.advice.startswith("Fix <string>:3 and <string>:4 together, as they hide each")
-    assert "estimated" in digest.advice and "simulated" in digest.advice
+    report = report_of(audit(lines, 10))
+    assert max(entry.saves_ns for entry in report.entries) < 1e6
+    assert report.lead.together_ns == pytest.approx(50e6, rel=0.02)
+    assert report.advice.startswith("Fix <string>:3 and <string>:4 together, as they hide each")
+    assert "estimated" in report.advice and "simulated" in report.advice
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -64,7 +64,7 @@ def test_a_child_that_sleeps_through_the_signal(audit):
 
 
 def test_a_child_that_stays_in_native_code_dies_unaudited(audit, monkeypatch):
-    monkeypatch.setattr(termination, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr(termination, "_NATIVE_CODE_TIMEOUT_S", 0.2)
     source = """
         command = b"touch inside; while kill -0 $PPID; do sleep 0.1; done"
         child = start(lambda: ctypes.CDLL(None).system(command))
@@ -90,7 +90,7 @@ def test_a_child_that_is_writing_its_trace_finishes_that_first(audit):
 
 @pytest.mark.parametrize("where", ["parent", "child"])
 def test_the_programs_own_handler_is_called_once_and_given_time(audit, monkeypatch, where):
-    monkeypatch.setattr(termination, "_PATIENCE_S", 0.2)
+    monkeypatch.setattr(termination, "_NATIVE_CODE_TIMEOUT_S", 0.2)
     source = f"""
         calls = []
         def catch(): signal.signal(signal.SIGTERM, lambda *_: calls.append(1))
@@ -107,7 +107,7 @@ def test_the_programs_own_handler_is_called_once_and_given_time(audit, monkeypat
 
 
 def test_a_handler_may_put_back_the_one_before_it(audit, monkeypatch):
-    monkeypatch.setattr(termination, "_PATIENCE_S", 2)
+    monkeypatch.setattr(termination, "_NATIVE_CODE_TIMEOUT_S", 2)
     source = """
         def work():
             before = signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, before))

@@ -1,7 +1,7 @@
-"""Follows a program into the processes that it starts.
+"""Records a program together with the child processes that it starts.
 
-Each child records itself. It announces that in a folder that the parent made, and leaves its trace
-there when it ends. A child that was announced and left nothing is reported as unaudited.
+Each child records itself. It creates a .began file in a folder that the parent made, and replaces
+it with its trace (a .run file) when it ends. A .began file that remains means an unaudited child.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from typing import Any
 
 from hostwait.audit import backends, termination
 from hostwait.audit.backends import Settings
-from hostwait.audit.surviving_children import Stragglers
+from hostwait.audit.surviving_children import SurvivingChildren
 from hostwait.trace.concurrency_monitor import Child, before, describe, witnessing
 from hostwait.trace.records import Objection, Reason
 from hostwait.trace.run import AuditedRun, Process
@@ -35,19 +35,19 @@ from hostwait.trace.trace import Trace
 
 FOLDER = "HOSTWAIT_CHILDREN"  # The name of an environment variable.
 STARTUP = str(Path(__file__).with_name("startup"))
-_GRACE_S = 2  # For a child that was told to stop and not waited for.
+_GRACE_S = 2  # How long to wait for children that are still running when the program ends.
 _IGNORES_STARTUP = re.compile(r"-[bBdiOPqsuv]*[EIS]\w*")
 
-_own: _ChildReporter | None = None
+_reporter: _ChildReporter | None = None
 
 
 class Unfinished(Exception):
-    """Keeps a recording from drawing the conclusions that need a whole run."""
+    """Raised into a recording that ended early, to skip the analysis that needs a complete run."""
 
 
 @contextmanager
 def following(settings: Settings) -> Iterator[AuditedRun]:
-    """Records the block and the children that it starts. The run is whole when the block ends."""
+    """Records the block and the children that it starts. The run is complete after the block."""
     _hook_children()
     parent = os.getpid()
     with ExitStack() as undo:
@@ -64,27 +64,28 @@ def following(settings: Settings) -> Iterator[AuditedRun]:
             undo.callback(_set_variable, name, os.environ.get(name))
             os.environ[name] = value
         run = AuditedRun()
-        stragglers = Stragglers(f"{FOLDER}={folder}", undo)
+        survivors = SurvivingChildren(f"{FOLDER}={folder}", undo)
         with _recording(settings, run):
             yield run
         if os.getpid() == parent:
-            _collect(folder, run, stragglers)
+            _collect(folder, run, survivors)
 
 
 @contextmanager
 def _recording(settings: Settings, run: AuditedRun) -> Iterator[None]:
-    with suppress(Unfinished), backends.recording(settings) as trace, witnessing() as witness:
+    with suppress(Unfinished), backends.recording(settings) as trace, witnessing() as monitor:
         run.processes.append(Process(trace))
         try:
             yield
         finally:
             run.processes[0] = _identify(trace)
-            run.gaps += [*witness.crashes.values(), *filter(None, map(_escape, witness.children))]
+            run.gaps += monitor.crashes.values()
+            run.gaps += filter(None, map(_objection, monitor.children))
     run.gaps += trace.gaps
 
 
-def _escape(child: Child) -> Objection | None:
-    """An objection to a child that starts in a way that keeps it from recording itself."""
+def _objection(child: Child) -> Objection | None:
+    """An objection if the child's options or environment prevent it from recording itself."""
     paths = child.environment.get("PYTHONPATH", "")
     options = []
     for word in child.command[1:]:
@@ -101,9 +102,9 @@ def _escape(child: Child) -> Objection | None:
     return Objection(Reason.UNAUDITED, f"A child{command} was not audited: it started {how}.")
 
 
-def _collect(folder: Path, run: AuditedRun, stragglers: Stragglers) -> None:
+def _collect(folder: Path, run: AuditedRun, survivors: SurvivingChildren) -> None:
     deadline = time.monotonic() + _GRACE_S
-    while (running := stragglers.running()) or any(folder.glob("*.began")):
+    while (running := survivors.running()) or any(folder.glob("*.began")):
         if time.monotonic() > deadline:
             break
         time.sleep(0.02)
@@ -138,33 +139,33 @@ def _identify(trace: Trace) -> Process:
 
 
 class _ChildReporter:
-    """The recording of this process, which is a child."""
+    """Records this child process, and saves the trace for the parent."""
 
     def __init__(self, folder: Path) -> None:
         self.pid = os.getpid()
-        self.mark = folder / f"{os.urandom(16).hex()}-{self.pid}.began"  # Ids are used again.
+        self.marker_file = folder / f"{os.urandom(16).hex()}-{self.pid}.began"  # PIDs get reused.
         self.run = AuditedRun()
         self.stack = ExitStack()
         self.is_open = True
-        self.ending = termination.SigtermHandler(self.finish)
+        self.sigterm = termination.SigtermHandler(self.finish)
         settings = Settings(**json.loads((folder / "settings").read_text()))
         self.stack.enter_context(_recording(settings, self.run))
         self.inherited_bytes = dict(self.run.traces[0].peak_bytes)  # From a fork's parent.
         backends.on_crash(settings, lambda failure, status: self.finish(f"crashed. {failure}"))
 
     def announce(self) -> None:
-        self.ending.arm()
+        self.sigterm.arm()
         text = f"A child ({_describe_self()}) was not audited: it was killed, or is still running."
         with suppress(OSError):
-            self.mark.write_text(text, "utf-8", "replace")
+            self.marker_file.write_text(text, "utf-8", "replace")
 
     def finish(self, failure: str = "") -> None:
         if self.is_open and self.pid == os.getpid():
-            with self.ending.held():
+            with self.sigterm.deferred():
                 self.is_open = False
-                self._leave_trace(failure)
+                self._save_trace(failure)
 
-    def _leave_trace(self, failure: str) -> None:
+    def _save_trace(self, failure: str) -> None:
         self.stack.close()
         (process,) = self.run.processes
         name = process.name or "child"
@@ -174,74 +175,74 @@ class _ChildReporter:
             self.run.gaps.append(Objection(Reason.CRASH, text))
         trace = process.trace
         if not (trace.launches or trace.waits) and trace.peak_bytes == self.inherited_bytes:
-            trace.peak_bytes.clear()  # Holding its parent's tensors is no use of the device.
+            trace.peak_bytes.clear()  # Inherited tensors do not count as using the device.
         with suppress(OSError):  # The parent may have gone, and its folder with it.
             if process.used_device or trace.host_ops or self.run.gaps:
-                draft = self.mark.with_suffix(".part")
+                draft = self.marker_file.with_suffix(".part")
                 draft.write_bytes(pickle.dumps(self.run))
-                draft.replace(self.mark.with_suffix(".run"))
-            self.mark.unlink(missing_ok=True)
+                draft.replace(self.marker_file.with_suffix(".run"))
+            self.marker_file.unlink(missing_ok=True)
 
 
 def begin() -> None:
     """Starts the recording of a new interpreter, which is about to import torch."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     _hook_children()
-    if reporter := _report_self():
+    if reporter := _start_reporter():
         if not on_main_thread:
             text = f"A child ({_describe_self()}) was not audited: a thread imported torch first."
             reporter.run.gaps.append(Objection(Reason.UNAUDITED, text))
         if "multiprocessing.forkserver" not in " ".join(sys.orig_argv):  # It outlives the program.
             reporter.announce()
         atexit.register(_finish_interpreter)
-        _survive_worker_handlers(reporter)
+        _patch_worker_signal_handlers(reporter)
 
 
 def finish(status: int = 0) -> None:
     """Ends the recording of this process, if it is a child."""
-    if _own:
-        _own.finish(f"exited with status {status}" if status else "")
+    if _reporter:
+        _reporter.finish(f"exited with status {status}" if status else "")
 
 
 def _finish_interpreter() -> None:
     error = getattr(sys, "last_value", None)
-    if _own:
-        _own.finish(f"failed with {describe(error)[0]}" if error else "")
+    if _reporter:
+        _reporter.finish(f"failed with {describe(error)[0]}" if error else "")
 
 
-def _report_self() -> _ChildReporter | None:
-    global _own
+def _start_reporter() -> _ChildReporter | None:
+    global _reporter
     folder = os.environ.get(FOLDER)
-    _own = _ChildReporter(Path(folder)) if folder and os.path.isdir(folder) else None
-    if _own:
+    _reporter = _ChildReporter(Path(folder)) if folder and os.path.isdir(folder) else None
+    if _reporter:
         before(ExitStack(), os, "_exit", finish)
-    return _own
+    return _reporter
 
 
 @cache
 def _hook_children() -> None:
-    """Once for good, as a fork's hook cannot be removed. Outside an audit these do nothing."""
+    """Installs hooks once, as fork hooks cannot be removed. They do nothing outside an audit."""
     bootstrap = BaseProcess._bootstrap  # type: ignore[attr-defined]
 
     def run_process(process: Any, *args: Any, **kwargs: Any) -> int:
         module = getattr(process._target, "__module__", None) or ""
         # A forked DataLoader worker cannot use the device, and is often killed.
-        if _own and not module.startswith("torch.utils.data"):
-            _own.announce()
+        if _reporter and not module.startswith("torch.utils.data"):
+            _reporter.announce()
         status = bootstrap(process, *args, **kwargs)
         finish(status)
         return status
 
     def forked() -> None:
-        if reporter := _report_self():
-            reporter.ending.arm()
+        if reporter := _start_reporter():
+            reporter.sigterm.arm()
 
     BaseProcess._bootstrap = run_process  # type: ignore[attr-defined]
     termination.across_forks(forked)
 
 
-def _survive_worker_handlers(reporter: _ChildReporter) -> None:
-    """A DataLoader worker gives SIGTERM to a handler in C++, which would lose its trace."""
+def _patch_worker_signal_handlers(reporter: _ChildReporter) -> None:
+    """Replaces a DataLoader worker's C++ SIGTERM handler, which would exit without saving."""
     from torch.utils.data._utils import signal_handling
 
     real = signal_handling._set_worker_signal_handlers
@@ -249,7 +250,7 @@ def _survive_worker_handlers(reporter: _ChildReporter) -> None:
     def set_handlers() -> None:
         real()
         if reporter.pid == os.getpid():
-            reporter.ending.exit_with(0)
+            reporter.sigterm.exit_with(0)
 
     signal_handling._set_worker_signal_handlers = set_handlers
 

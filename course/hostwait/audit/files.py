@@ -1,4 +1,4 @@
-"""Decides what an audit's target is, and guards the files that the audit writes."""
+"""Detects what kind of file an audit's target is, and checks and writes the output files."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
-from hostwait.audit.profiler.events import opening
+from hostwait.audit.profiler.events import read_head
 from hostwait.errors import UserError
+from hostwait.writing import atomic_write
 
 _SCRIPTS = (".py", ".pyw")
 
@@ -33,7 +34,7 @@ def kind_of(target: Path) -> Literal["script", "shell", "notebook", "trace"]:
         return "notebook"
     if suffix in _SCRIPTS:
         return "script"
-    head = _opening(target)
+    head = _head_or_empty(target)
     if suffix in (".json", ".gz") or head.startswith(("{", "[")):
         return "trace"
     if interpreter(target):
@@ -45,19 +46,19 @@ def kind_of(target: Path) -> Literal["script", "shell", "notebook", "trace"]:
 
 def interpreter(path: Path) -> list[str]:
     """The shell that a script's first line names, if it names one."""
-    line = _opening(path).partition("\n")[0]
+    line = _head_or_empty(path).partition("\n")[0]
     return line[2:].split() if re.match(r"#!.*\b(ba|z|da|k)?sh\b", line) else []
 
 
 def is_executable(path: Path) -> bool:
     """Whether it is a program in machine code."""
-    return path.is_file() and os.access(path, os.X_OK) and "\0" in _opening(path)
+    return path.is_file() and os.access(path, os.X_OK) and "\0" in _head_or_empty(path)
 
 
 def check_outputs(outputs: dict[str, Path], inputs: Iterable[str]) -> None:
-    """Fails now, by option, rather than after a long run."""
+    """Checks each option's output path before the run, so that a long run is not wasted."""
     names = (name for word in inputs for name in (word, word.partition("=")[2]))
-    taken = list(filter(os.path.isfile, names))
+    input_files = list(filter(os.path.isfile, names))
     chosen: dict[str, str] = {}
     for option, path in outputs.items():
         real = os.path.realpath(path)
@@ -68,12 +69,12 @@ def check_outputs(outputs: dict[str, Path], inputs: Iterable[str]) -> None:
             )
         chosen[real] = option
         if exists and (
-            any(path.samefile(name) for name in taken)
+            any(path.samefile(name) for name in input_files)
             or path.suffix.lower() in (*_SCRIPTS, ".ipynb")
-            or _is_recording(path)
+            or _is_profiler_trace(path)
         ):
             raise UserError(f"{option} would overwrite {path}. Give it the name of a new file.")
-        if problem := _obstacle(path):
+        if problem := _why_unwritable(path):
             raise UserError(f"Cannot write {path} for {option}: {problem}. Choose another path.")
 
 
@@ -89,29 +90,24 @@ class Output(NamedTuple):
         is_descriptor = _is_stream(name) and name.is_relative_to("/dev")
         return cls(name, name if is_descriptor else name.resolve(), _is_stream(name))
 
-    def write(self, fill: Callable[[IO[bytes]], object], reach: Callable[[Path], Path]) -> None:
+    def write(self, fill: Callable[[IO[bytes]], object], real_path: Callable[[Path], Path]) -> None:
         """Writes the whole file or nothing, so a full disk leaves the last report in place.
 
-        `reach` gives the way to a real file from inside the program's view of the files.
+        `real_path` converts a path to one that reaches the real file, outside the overlay.
         """
         try:
-            real = reach(self.path)
+            real = real_path(self.path)
             if self.is_stream:
                 with real.open("ab") as stream:
                     fill(stream)
                 return
-            draft = real.with_name(f".hostwait-{os.getpid()}.part")
-            try:
-                with draft.open("wb") as file:
-                    fill(file)
-                draft.replace(real)
-            finally:
-                draft.unlink(missing_ok=True)
+            with atomic_write(real) as draft, draft.open("wb") as file:
+                fill(file)
         except OSError as error:
             raise UserError(f"Cannot write {self.name}: {error.strerror}.") from None
 
 
-def _obstacle(path: Path) -> str:
+def _why_unwritable(path: Path) -> str:
     try:
         if path.is_dir():
             return "it is a folder"
@@ -127,19 +123,19 @@ def _obstacle(path: Path) -> str:
 
 
 def _is_stream(path: Path) -> bool:
-    """Such as a pipe or /dev/stdout, which must be written to and never replaced."""
+    """Whether it is a pipe or a device such as /dev/stdout, which must never be replaced."""
     return path.exists() and (not path.is_file() or path.parent in (Path("/dev"), Path("/dev/fd")))
 
 
-def _is_recording(path: Path) -> bool:
-    """Whether it is a trace from a real profiler, which may be hard to come by again."""
-    head = "" if _is_stream(path) else _opening(path)
+def _is_profiler_trace(path: Path) -> bool:
+    """Whether it is a trace from a real profiler, which may be hard to record again."""
+    head = "" if _is_stream(path) else _head_or_empty(path)
     keys = ('"traceEvents"', '"deviceProperties"', '"schemaVersion"')
     return head.startswith("{") and any(key in head for key in keys) and '"hostwait"' not in head
 
 
-def _opening(path: Path) -> str:
+def _head_or_empty(path: Path) -> str:
     try:
-        return opening(path)
+        return read_head(path)
     except (OSError, EOFError, zlib.error):
         return ""

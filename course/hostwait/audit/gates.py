@@ -1,4 +1,4 @@
-"""The audit's gates: the one verdict, and the limits that need steps or an earlier report."""
+"""The gates: options such as --max-waits and --baseline that make an audit pass or fail."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from hostwait.trace.analysis.steps import Phase
 from hostwait.trace.records import UNKNOWN_RACE, Objection, Reason
 from hostwait.trace.verdict import ACCEPT, STAYED_ON_HOST, judge
 
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
-class Known(NamedTuple):
-    """A wait of an earlier report, by what stays the same when lines move."""
+class BaselineWait(NamedTuple):
+    """A wait in an earlier report, identified by what stays the same when its line moves."""
 
     kind: str
     code: str
-    inside: str | None  # The library's function. None in a report from before these were recorded.
+    inside: str | None  # The library function that waited. None if the report does not record it.
     repeats: bool
-    place: tuple[object, ...]  # Only tells two lines with the same code apart.
+    place: tuple[object, ...]  # Used only to distinguish two lines with the same code.
 
     @property
     def line(self) -> tuple[object, ...]:
@@ -37,20 +37,20 @@ class Known(NamedTuple):
 class Gates(NamedTuple):
     max_waits: int | None = None
     max_waits_per_step: int | None = None
-    baseline: list[Known] | None = None
+    baseline: list[BaselineWait] | None = None
     strict: bool = False
-    must_fit: bool = False  # In the memory that was given. A program that does not fit fails.
+    must_fit: bool = False  # Whether the program must fit in the memory given by --memory.
 
-    def objections(self, digest: AuditReport) -> list[Objection] | None:
-        """None if no gate was asked for."""
+    def objections(self, report: AuditReport) -> list[Objection] | None:
+        """The reasons why the report fails the gates, or None if no gate is set."""
         if self == Gates():
             return None
-        run, limit = digest.run, self.max_waits
+        run, limit = report.run, self.max_waits
         if self == Gates(must_fit=True):
-            return _may_not_fit(digest)
+            return _memory_objections(report)
         found = judge(run.traces, limit, gaps=run.gaps, strict=self.strict, accept=True)
         if found and found[0].reason is Reason.TOO_MANY:
-            count = plural(sum(e.count for e in digest.entries if not e.accepted), "wait")
+            count = plural(sum(e.count for e in report.entries if not e.accepted), "wait")
             text = f"Too many waits: {count}, and --max-waits is {limit:,}."
             found[0] = found[0]._replace(text=text)
         if self.strict and not all(t.simulated and t.seeks_findings for t in run.traces):
@@ -63,45 +63,45 @@ class Gates(NamedTuple):
         if run.failure and all(objection.text != run.failure for objection in found):
             found.append(Objection(Reason.CRASH, "The program did not run to its end."))
         found = [objection for objection in found if objection != STAYED_ON_HOST]
-        if digest.on_host and not run.failure and not run.gaps:
+        if report.on_host and not run.failure and not run.gaps:
             text = "The work stayed on the host, so its waits on a GPU are unknown."
             return [*found, Objection(Reason.ON_HOST, text)]
         if self.max_waits_per_step is not None and not run.failure:
-            found += _over_the_step_limit(digest, self.max_waits_per_step)
+            found += _over_the_step_limit(report, self.max_waits_per_step)
         if self.baseline is not None:
-            found += _new_waits(digest, self.baseline)
+            found += _new_waits(report, self.baseline)
         return found
 
 
-def _may_not_fit(digest: AuditReport) -> list[Objection]:
-    run = digest.run
+def _memory_objections(report: AuditReport) -> list[Objection]:
+    run = report.run
     if run.failure:
         return [Objection(Reason.CRASH, "The program did not run to its end.")]
-    if digest.on_host and not run.gaps:
+    if report.on_host and not run.gaps:
         text = "The work stayed on the host, so the memory that it needs on a GPU is unknown."
         return [Objection(Reason.ON_HOST, text)]
     only_about_waits = (Reason.WORST_CASE, Reason.UNKNOWN)
     return [gap for gap in dict.fromkeys(run.gaps) if gap.reason not in only_about_waits]
 
 
-def _over_the_step_limit(digest: AuditReport, limit: int) -> Iterator[Objection]:
-    stepped = [part for part in digest.parts if part.steps.whole]
+def _over_the_step_limit(report: AuditReport, limit: int) -> Iterator[Objection]:
+    stepped = [part for part in report.parts if part.steps.whole]
     if not stepped:
-        found = "Only one step was" if digest.lead.steps else "No steps were"
+        found = "Only one step was" if report.lead.steps else "No steps were"
         yield Objection(
             Reason.NO_STEPS,
             f"{found} found, so the waits in a step are unknown. A step ends at optimizer.step() "
             "or the profiler's step(). Run two or more, or use --max-waits.",
         )
-    for part in digest.parts if stepped else ():
+    for part in report.parts if stepped else ():
         if not part.steps.whole:
             if any(entry.repeats and not entry.accepted for entry in part.entries):
-                text = f"Waits repeat in {_name(part)}, which has no steps to count them by."
+                text = f"Waits repeat in {_name_of(part)}, which has no steps to count them by."
                 yield Objection(Reason.NO_STEPS, text)
             continue
         for step, count in part.waits_by_step.most_common(1):
             if count > limit:
-                whose = f" of {_name(part)}" if len(digest.parts) > 1 else ""
+                whose = f" of {_name_of(part)}" if len(report.parts) > 1 else ""
                 yield Objection(
                     Reason.TOO_MANY,
                     f"Too many waits: {plural(count, 'wait')} in step {step:,}{whose}, "
@@ -109,77 +109,78 @@ def _over_the_step_limit(digest: AuditReport, limit: int) -> Iterator[Objection]
                 )
 
 
-def _name(part: ProcessReport) -> str:
+def _name_of(part: ProcessReport) -> str:
     return part.process.name or "the parent"
 
 
-def _new_waits(digest: AuditReport, baseline: list[Known]) -> Iterator[Objection]:
-    """Each earlier wait answers for one line, so a second copy of a line is new."""
+def _new_waits(report: AuditReport, baseline: list[BaselineWait]) -> Iterator[Objection]:
+    """Objects to repeating waits that are not in the baseline. A second copy of a line is new."""
     unused = list(baseline)
-    answered: set[tuple[object, ...]] = set()
+    seen: set[tuple[object, ...]] = set()
     new = []
-    # Waits in every step choose first, as they need an earlier wait that repeated.
-    for entry in sorted(digest.entries, key=lambda entry: entry.phase is Phase.SOME_STEPS):
-        now = _known(entry)
-        if not entry.repeats or entry.accepted or now.line in answered:
+    # Match occasional waits last: the others can match only a baseline wait that repeated.
+    for entry in sorted(report.entries, key=lambda entry: entry.phase is Phase.SOME_STEPS):
+        now = _as_baseline_wait(entry)
+        if not entry.repeats or entry.accepted or now.line in seen:
             continue
-        match = next((old for old in unused if _answers_for(old, now, entry.phase)), None)
-        answered.add(now.line)
+        match = next((old for old in unused if _matches(old, now, entry.phase)), None)
+        seen.add(now.line)
         if match is None:
             new.append(entry)
-        elif match.inside is not None or not now.inside:  # An old row held all of a call's waits.
+        elif match.inside is not None or not now.inside:  # An old-format row can match again.
             unused = [old for old in unused if old.line != match.line]
-    for entry in new[:_MOST_NAMED]:
+    for entry in new[:_MAX_LISTED]:
         often = frequency(entry) or plural(entry.count, "time")
         text = f"New since the baseline: {place_of(entry)} ({often}): {entry.source}"
         yield Objection(Reason.NEW_WAIT, text, entry.cause.site)
     if new:
-        more = f"And {len(new) - _MOST_NAMED} more. " if len(new) > _MOST_NAMED else ""
+        more = f"And {len(new) - _MAX_LISTED} more. " if len(new) > _MAX_LISTED else ""
         text = f"{more}To keep a new wait, write `{ACCEPT}` on its line or renew the baseline."
         yield Objection(Reason.NEW_WAIT, text)
 
 
-def _answers_for(old: Known, now: Known, phase: Phase) -> bool:
+def _matches(old: BaselineWait, now: BaselineWait, phase: Phase) -> bool:
     # A longer run reaches a logging line more often, and may show only now that it repeats.
     if old.kind != now.kind or not (old.repeats or phase is Phase.SOME_STEPS):
         return False
-    if old.inside is None:  # Such a report quoted one line of a statement.
+    if old.inside is None:  # The old report format has only one line of each statement.
         return old.code in now.code if old.code else not now.code
     return (old.code, old.inside) == (now.code, now.inside)
 
 
-def _known(entry: WaitEntry) -> Known:
+def _as_baseline_wait(entry: WaitEntry) -> BaselineWait:
     cause, inside = entry.cause, entry.library_line
     place = cause.site.file, cause.site.line, inside and inside.line
     function = inside.function if inside else ""
-    return Known(cause.kind, _bare(entry.source), function, entry.repeats, place)
+    return BaselineWait(cause.kind, _normalized(entry.source), function, entry.repeats, place)
 
 
-def _bare(source: str) -> str:
-    """Code without what a formatter changes, and without the line number of a profiled function."""
+def _normalized(source: str) -> str:
+    """Removes differences in formatting, and the line number of a profiled function."""
     code = re.sub(r", defined on line \d+$", "", one_line(source))
     return re.sub(r"\s|,(?=\s*[)\]}])", "", code).replace("'", '"')
 
 
-def read_baseline(path: Path) -> list[Known]:
-    again = "Write one with `hostwait audit --json`."
+def read_baseline(path: Path) -> list[BaselineWait]:
+    hint = "Write one with `hostwait audit --json`."
     try:
         report = json.loads(path.read_bytes())
         if report["format"] != JSON_FORMAT:
             raise ValueError
         if report["version"] > JSON_VERSION:
             raise UserError(f"A newer hostwait wrote {path}. Upgrade hostwait to read it.")
-        return [_stored(wait) for wait in report["waits"]]
+        return [_wait_from_json(wait) for wait in report["waits"]]
     except OSError as error:
-        raise UserError(f"Cannot read the baseline {path}: {error.strerror}. {again}") from None
+        raise UserError(f"Cannot read the baseline {path}: {error.strerror}. {hint}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise UserError(f"The baseline {path} is not an audit's report. {again}") from None
+        raise UserError(f"The baseline {path} is not an audit's report. {hint}") from None
 
 
-def _stored(wait: dict) -> Known:
+def _wait_from_json(wait: dict) -> BaselineWait:
     inside, line = None, None
     if "in_library" in wait:
         origin = wait["origin"] if wait["in_library"] else {"function": "", "line": None}
         inside, line = origin["function"], origin["line"]
     place = wait["file"], wait["line"], line
-    return Known(wait["kind"], _bare(wait["source"]), inside, bool(wait["repeats"]), place)
+    code = _normalized(wait["source"])
+    return BaselineWait(wait["kind"], code, inside, bool(wait["repeats"]), place)

@@ -1,7 +1,5 @@
 """Runs a notebook's cells from top to bottom, with no kernel. Only magics need IPython."""
 
-from __future__ import annotations
-
 import ast
 import asyncio
 import json
@@ -15,7 +13,7 @@ from types import CodeType, ModuleType
 from hostwait.errors import UserError
 
 # Lines that prepare the editor or the environment. An audit installs nothing.
-_SET_UP = re.compile(
+_SETUP_MAGIC = re.compile(
     r"^([ \t]*)(%(matplotlib|(re)?load_ext +(autoreload|hostwait)|autoreload|config)|"
     r"[%!] *(pip3?|conda|uv))\b.*$",
     re.MULTILINE,
@@ -25,7 +23,7 @@ _MAGIC = re.compile(r"^\s*(\w[\w, ]*=\s*)?[%!]|^\s*\?|\?\s*$", re.MULTILINE)
 
 
 def read(path: Path) -> dict[int, str]:
-    """The code, by the cell's position in the notebook from 1."""
+    """The source of each code cell, by its position in the notebook, counted from 1."""
     try:
         document = json.loads(path.read_bytes())
         language = document.get("metadata", {}).get("kernelspec", {}).get("language", "python")
@@ -40,7 +38,7 @@ def read(path: Path) -> dict[int, str]:
         raise UserError(
             f"{path} is a notebook that cannot be read. Open it in Jupyter, and save it again."
         ) from None
-    cells = {n: _TIMED.sub(r"\2", _SET_UP.sub(r"\1pass", code)) for n, code in cells.items()}
+    cells = {n: _TIMED.sub(r"\2", _SETUP_MAGIC.sub(r"\1pass", code)) for n, code in cells.items()}
     magic = next((number for number, code in cells.items() if _needs_ipython(code)), None)
     if magic and not find_spec("IPython"):
         raise UserError(f"Cell {magic} of {path} uses a magic. Run `pip install ipython` first.")

@@ -1,6 +1,6 @@
-"""`pytest --hostwait` and `@pytest.mark.max_waits(n)`.
+"""The pytest plugin, which provides `pytest --hostwait` and `@pytest.mark.max_waits(n)`.
 
-pytest loads this wherever hostwait is installed, so it imports nothing of ours until it is asked.
+pytest loads it wherever hostwait is installed, so it imports the rest of hostwait only when needed.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ import pytest
 if TYPE_CHECKING:
     from hostwait.audit.backends import Settings
 
-# There once the device is on for the whole session.
+# This key is set only if the device is on for the whole pytest session.
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
 _SUMMARY = pytest.StashKey[dict]()
-_MOST_TESTS = 20  # Without -v.
+_MAX_LISTED_TESTS = 20  # Without -v.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -64,7 +64,7 @@ def _turn_on(config: pytest.Config, options: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
-    """A limit holds without --hostwait too, so a marked test's fixtures need the device."""
+    """Turns the device on for a marked test and its fixtures, if --hostwait has not done so."""
     with ExitStack() as stack:
         if item.get_closest_marker("max_waits") and _SETTINGS not in item.config.stash:
             from hostwait.audit.backends import Settings, device
@@ -103,7 +103,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
 
 
 class _PytestReporter:
-    """Summaries travel on the reports, which pytest-xdist brings back from its workers."""
+    """Lists each test's waits. They are attached to its report, so that pytest-xdist works too."""
 
     def __init__(self) -> None:
         self.summaries: dict[str, dict[str, Any]] = {}
@@ -125,7 +125,7 @@ class _PytestReporter:
         terminalreporter.section("where the host waits")
         listed = [(test, summary) for test, summary in summaries.items() if summary["text"]]
         listed.sort(key=lambda pair: (-pair[1]["waits"], pair[0]))
-        shown = listed if terminalreporter.verbosity > 0 else listed[:_MOST_TESTS]
+        shown = listed if terminalreporter.verbosity > 0 else listed[:_MAX_LISTED_TESTS]
         for test, summary in shown:
             write(f"{test}: {plural(summary['waits'], 'wait')}", bold=True)
             write(summary["text"])

@@ -1,7 +1,5 @@
 """The ways to start a program: a script, a module, an installed command, a notebook."""
 
-from __future__ import annotations
-
 import os
 import runpy
 import shutil
@@ -27,7 +25,7 @@ class Program(NamedTuple):
 
 
 def as_module(name: str, args: Sequence[str]) -> Program:
-    # Only the top is looked for now: finding a submodule runs its package, which may use the GPU.
+    # Look up only the top-level name: finding a submodule runs its package, which may use the GPU.
     top = name.partition(".")[0]
     if not top or not (PathFinder.find_spec(top, [os.getcwd()]) or find_spec(top)):
         raise UserError(f"No module named {name}. Give -m the name that `python -m` takes.")
@@ -41,7 +39,7 @@ def find(target: str, args: Sequence[str]) -> Program | None:
             return Program([target, *args], None, partial(_run_command, command))
         target = shutil.which(target) or target
         if files.is_executable(Path(target)):
-            return Program([target, *args], None, _run_apart)
+            return Program([target, *args], None, _run_as_subprocess)
     path = Path(target)
     kind = files.kind_of(path)
     folder = os.path.dirname(os.path.realpath(target))
@@ -50,7 +48,7 @@ def find(target: str, args: Sequence[str]) -> Program | None:
             raise UserError(f"A notebook takes no arguments. Put {args[0]} before {target}.")
         return Program([target], folder, partial(notebook.run, path.resolve(), notebook.read(path)))
     if kind == "shell":
-        return Program([os.path.abspath(target), *args], None, _run_apart)
+        return Program([os.path.abspath(target), *args], None, _run_as_subprocess)
     return Program([target, *args], folder, _run_script) if kind == "script" else None
 
 
@@ -62,7 +60,7 @@ def _run_script(module: ModuleType) -> None:
 
 
 def _run_module(name: str, module: ModuleType) -> None:
-    # What `python -m` calls. The public run_module would put the old `__main__` back too early.
+    # `python -m` calls this too. The public run_module would restore the old `__main__` too early.
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]
 
 
@@ -70,6 +68,6 @@ def _run_command(command: EntryPoint, module: ModuleType) -> None:
     sys.exit(command.load()())
 
 
-def _run_apart(module: ModuleType) -> None:
-    """A shell script, say. The Python that it starts is followed like any other child."""
+def _run_as_subprocess(module: ModuleType) -> None:
+    """Runs a shell script or a binary. A Python that it starts is audited like any other child."""
     sys.exit(subprocess.call([*files.interpreter(Path(sys.argv[0])), *sys.argv]))

@@ -1,4 +1,4 @@
-"""Runs a program on the audit's device, and sees it to its end as the interpreter would."""
+"""Runs a program on the audit's device, with the same startup and shutdown as in plain Python."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from hostwait.trace.records import Reason
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.sites import is_library
 
-_OURS = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
+_OUR_FILES = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
 _PARTIAL = "This report covers what ran until then."
 
 
 def run_program(program: Program, settings: Settings, conclude: Callable[[AuditedRun], int]) -> int:
-    """Returns what `conclude` makes of the run. It is called even if the program calls os._exit."""
-    process, leave = os.getpid(), os._exit
+    """Runs the program and returns `conclude(run)`, which is called even on os._exit."""
+    process, real_exit = os.getpid(), os._exit
     stack = ExitStack()
 
     def end(status: int, failure: str) -> int:
@@ -42,7 +42,7 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Audite
             stack.__exit__(children.Unfinished, children.Unfinished(), None)
         stack.close()
         if hang := next((gap for gap in run.gaps if gap.reason is Reason.HANG), None):
-            # The ranks were stopped there, and how they ended says nothing more.
+            # The ranks were stopped at the hang, so their crashes add no information.
             run.gaps = [hang, *(g for g in run.gaps if g.reason not in (Reason.HANG, Reason.CRASH))]
             status, failure = 1, hang.text
         crash = next((gap for gap in run.gaps if gap.reason is Reason.CRASH), None)
@@ -58,10 +58,10 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Audite
                 print(f"Error: {error}", file=sys.stderr)
                 status = 1
             _flush()
-            leave(status)
+            real_exit(status)
 
     def replace(path: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        # os.exec* would take the audit with it, so the new program runs as a child.
+        # os.exec* would replace the audit's process too, so the new program runs as a child.
         if os.getpid() == process and os.access(path, os.X_OK):
             exit_at_once(subprocess.call(argv, executable=path, env=env))
 
@@ -70,7 +70,7 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Audite
         backends.on_crash(settings, lambda failure, status: end(status, failure))
         module = stack.enter_context(_as_main(program))
         stack.enter_context(termination.raising())
-        before(stack, SourceFileLoader, "get_data", lambda loader, path: _keep_source(loader.path))
+        before(stack, SourceFileLoader, "get_data", lambda loader, path: _cache_source(loader.path))
         before(stack, os, "_exit", exit_at_once)
         before(stack, os, "execv", replace)
         before(stack, os, "execve", replace)
@@ -94,7 +94,7 @@ def _execute(program: Program, module: ModuleType) -> tuple[int, str]:
     except termination.Terminated:
         return 128 + signal.SIGTERM, f"The script was terminated. {_PARTIAL}"
     except BaseException as error:
-        _show(error)
+        _print_traceback(error)
         if isinstance(error, KeyboardInterrupt):
             return 128 + signal.SIGINT, f"The script was interrupted. {_PARTIAL}"
         return 1, f"The script failed with {describe(error)[0]}. {_PARTIAL}"
@@ -105,19 +105,19 @@ def _exited(status: int) -> tuple[int, str]:
     return status, f"The script exited with status {status}." if status else ""
 
 
-def _keep_source(path: str) -> None:
-    """Holds on to the text that is about to run, which may be edited before its first wait."""
+def _cache_source(path: str) -> None:
+    """Caches the source that is about to run, as the file may be edited before its first wait."""
     if not is_library(path) and (lines := linecache.getlines(path)):
-        linecache.cache[path] = (0, None, lines, path)  # With no time, it is never refreshed.
+        linecache.cache[path] = (0, None, lines, path)  # Without an mtime, it is never reloaded.
 
 
-def _show(error: BaseException) -> None:
+def _print_traceback(error: BaseException) -> None:
     """Prints the traceback that the script would give on a GPU, without the simulator's frames."""
     report = traceback.TracebackException.from_exception(error)
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OUR_FILES)]
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or [])])
     _flush()
     with suppress(ValueError, OSError):

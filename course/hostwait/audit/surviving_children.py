@@ -1,4 +1,4 @@
-"""Finds the children that outlive a program, also those that have not imported torch yet."""
+"""Finds child processes that outlive a program, even those that have not imported torch yet."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from typing import Any
 
 from hostwait.trace.concurrency_monitor import before
 
-# A shell may be about to start a Python.
+# Shells are included, because a shell may be about to start Python.
 _MAY_USE_TORCH = re.compile(r"(python[\d.]*w?|torchrun|accelerate|(ba|da|z)?sh)(\.exe)?|.*\.py")
-# These serve their parent until it has exited, and launch no kernel.
+# These helper processes always run until their parent exits, and launch no kernel.
 _SERVICES = re.compile(r"resource_tracker|multiprocessing\.forkserver|compile_worker|popen_loky")
 
 
-class Stragglers:
+class SurvivingChildren:
     """`variable` is a "NAME=value" that only this program's descendants have inherited."""
 
     def __init__(self, variable: str, undo: ExitStack) -> None:
@@ -27,7 +27,7 @@ class Stragglers:
         self._started = [c for c in self._started if getattr(c, "returncode", 0) is None] + [child]
 
     def running(self) -> dict[str, str]:
-        """The command of each, by process id."""
+        """The command line of each running child that may use torch, by process id."""
         commands = {}
         for child in self._started:
             if getattr(child, "pid", None) and child.poll() is None:
@@ -42,8 +42,8 @@ class Stragglers:
                     words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
                     commands[process.name] = words
         return {
-            number: " ".join([os.path.basename(words[0]), *words[1:]]).strip()
-            for number, words in commands.items()
+            pid: " ".join([os.path.basename(words[0]), *words[1:]]).strip()
+            for pid, words in commands.items()
             if words
             and _MAY_USE_TORCH.fullmatch(os.path.basename(words[0]))
             and not _SERVICES.search(" ".join(words))

@@ -1,8 +1,8 @@
-"""SIGTERM under an audit: a report is left first, and the process still ends.
+"""Handles SIGTERM during an audit: the process saves its results first, and then always exits.
 
-The default action never fails, but a Python handler can miss its turn. It runs on the main thread
-between bytecodes, so it stays due for ever if that thread is just going to sleep on a lock, or is
-in native code. And Python forgets a signal that reaches a child straight after its fork. Whoever
+The default action always ends a process, but a Python handler may never run. It runs on the main
+thread between bytecodes, so it stays pending if that thread is about to block on a lock or is in
+native code. Python also drops a signal that reaches a child just after the fork. A process that
 then joins the child, as a pool does, would hang.
 """
 
@@ -22,8 +22,8 @@ from signal import SIG_DFL, SIGTERM
 
 from hostwait import forks
 
-_PATIENCE_S = 5  # For a main thread to come back from native code.
-_REPEAT_S = 0.05
+_NATIVE_CODE_TIMEOUT_S = 5  # How long to wait for the main thread to leave native code.
+_WAKE_INTERVAL_S = 0.05
 
 _action: Callable[[], None] | None = None  # What `_handle` does in this process.
 _is_awake = False  # Whether the main thread has run a handler since it was last woken.
@@ -57,45 +57,45 @@ def raising() -> Iterator[None]:
 
 
 class SigtermHandler:
-    """Stands in for the default action in a child: `last_words` runs, and then the child dies."""
+    """Replaces SIGTERM's default action in a child: calls `before_exit`, then ends the child."""
 
-    def __init__(self, last_words: Callable[[], None]) -> None:
-        self._last_words = last_words
+    def __init__(self, before_exit: Callable[[], None]) -> None:
+        self._before_exit = before_exit
         self._status: int | None = None
-        self._is_due = self._is_held = False
+        self._is_pending = self._is_deferred = False
         self._wakeup: int | None = None
 
     def arm(self) -> None:
-        """A handler of the program's own stays, and reaches this one if it calls the one before."""
+        """Activates this handler. If the program has its own, that stays and may chain to this."""
         global _action
         _action = self._end
         if signal.getsignal(SIGTERM) in (SIG_DFL, _handle):
             self._install()
 
     def exit_with(self, status: int) -> None:
-        """Takes the place of a handler in native code that exits with `status`."""
+        """Replaces a handler in native code that exits with `status`."""
         self._status = status
         self._install()
-        # As it shuts down, Python would put back the default action, and not that handler.
+        # At shutdown, Python would restore the default action instead of the native handler.
         atexit.register(signal.signal, SIGTERM, signal.SIG_IGN)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def deferred(self) -> Iterator[None]:
         """A signal that comes during the block takes effect after it."""
-        was_held, self._is_held = self._is_held, True
+        was_deferred, self._is_deferred = self._is_deferred, True
         try:
             yield
         finally:
-            self._is_held = was_held
-            if self._is_due and not was_held:
-                self._die()
+            self._is_deferred = was_deferred
+            if self._is_pending and not was_deferred:
+                self._terminate()
 
     def _end(self) -> None:
-        with self.held():
-            self._is_due = True
-            self._last_words()
+        with self.deferred():
+            self._is_pending = True
+            self._before_exit()
 
-    def _die(self) -> None:
+    def _terminate(self) -> None:
         if self._status is not None:
             _exit(self._status)
         # `signal.signal` works on the main thread only.
@@ -108,16 +108,16 @@ class SigtermHandler:
         signal.signal(SIGTERM, _handle)
         if not hasattr(signal, "pthread_kill"):  # Windows ends a child without a signal.
             return
-        if signal.getsignal(signal.SIGURG) is SIG_DFL:  # Which is to ignore it.
+        if signal.getsignal(signal.SIGURG) is SIG_DFL:  # By default, SIGURG is ignored.
             signal.signal(signal.SIGURG, _wake)
         if self._wakeup is None:
             reader, self._wakeup = os.pipe()
             os.set_blocking(self._wakeup, False)
-            # Not of `threading`, so that the program neither counts it nor waits for it.
+            # A `threading` thread would be visible to the program, which might count or join it.
             _thread.start_new_thread(self._watch, (reader, threading.get_ident()))
-        taken = signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
-        if taken not in (-1, self._wakeup):  # By the program's event loop.
-            signal.set_wakeup_fd(taken)
+        previous_fd = signal.set_wakeup_fd(self._wakeup, warn_on_full_buffer=False)
+        if previous_fd not in (-1, self._wakeup):  # The program's event loop had set it.
+            signal.set_wakeup_fd(previous_fd)
 
     def _watch(self, reader: int, main_thread: int) -> None:
         """Python writes each signal's number to the pipe as it arrives, handled or not."""
@@ -125,24 +125,24 @@ class SigtermHandler:
         with suppress(OSError):
             while numbers := os.read(reader, 64):
                 if SIGTERM in numbers:
-                    self._insist(main_thread)
+                    self._wake_main_thread(main_thread)
         # The program has closed every descriptor, and may give this one's number to a file.
         ctypes.pythonapi.PySignal_SetWakeupFd(-1)
 
-    def _insist(self, main_thread: int) -> None:
-        """Wakes the main thread until it has run the handlers that are due.
+    def _wake_main_thread(self, main_thread: int) -> None:
+        """Wakes the main thread until it has run the pending signal handlers.
 
-        Not with SIGTERM again: a handler of the program's may have had it, and put ours back.
+        It sends SIGURG, not SIGTERM: the program may have handled SIGTERM and restored our handler.
         """
         global _is_awake
-        deadline, _is_awake = time.monotonic() + _PATIENCE_S, False
-        while not (_is_awake or self._is_due) and self._is_in_charge():
+        deadline, _is_awake = time.monotonic() + _NATIVE_CODE_TIMEOUT_S, False
+        while not (_is_awake or self._is_pending) and self._is_installed():
             if time.monotonic() > deadline:
-                self._die()  # With no last words, so the parent reports the child as unaudited.
+                self._terminate()  # Nothing is saved, so the child is reported as unaudited.
             signal.pthread_kill(main_thread, signal.SIGURG)
-            time.sleep(_REPEAT_S)
+            time.sleep(_WAKE_INTERVAL_S)
 
-    def _is_in_charge(self) -> bool:
+    def _is_installed(self) -> bool:
         handlers = signal.getsignal(SIGTERM), signal.getsignal(signal.SIGURG)
         return handlers == (_handle, _wake) and _action == self._end
 
@@ -163,7 +163,7 @@ def across_forks(in_child: Callable[[], object]) -> None:
             if inherited:
                 signal.set_wakeup_fd(-1)  # The pipe is the parent's.
             in_child()
-            if inherited and _action is inherited:  # The child has nothing to report to.
+            if inherited and _action is inherited:  # `in_child` set no handler of its own.
                 SigtermHandler(lambda: None).arm()
         finally:
             unblock()

@@ -1,4 +1,4 @@
-"""`hostwait audit`."""
+"""The `hostwait audit` command: checks the options, runs the audit and outputs the report."""
 
 import shutil
 import sys
@@ -32,11 +32,11 @@ _COUNT = click.IntRange(0)
     "--max-waits-per-step", type=_COUNT, metavar="N", help="Fail above N waits in a step."
 )
 @click.option(
-    "--baseline", type=_FILE, metavar="REPORT", help="Fail on a repeating wait that REPORT lacks."
+    "--baseline", type=_FILE, metavar="REPORT", help="Fail on a repeating wait not in REPORT."
 )
 @click.option("--strict", is_flag=True, help="Fail on any finding.")
 @click.option(
-    "--gpus", type=click.IntRange(1, 64), default=1, help="How many GPUs a script is told of."
+    "--gpus", type=click.IntRange(1, 64), default=1, help="How many GPUs the script sees."
 )
 @click.option(
     "--hollow", is_flag=True, help="Run on torch's CUDA build, at full size, with no GPU."
@@ -69,8 +69,8 @@ def audit(
 
     What the program writes goes to a folder that the report names, and not to your files.
 
-    A gate exits with 1 when it fails, and also when the waits are not all known.
-    With --hollow, --memory is a gate too.
+    A gate is an option that sets a limit, such as --max-waits. The audit exits with 1 if a gate
+    fails or if some waits are unknown. With --hollow, --memory is a gate too.
     """
     from hostwait.audit import backends, files, programs
     from hostwait.audit.gates import Gates, read_baseline
@@ -93,8 +93,8 @@ def audit(
             "Run --strict in a second audit, without --hollow and at a small size."
         )
     settings = backends.choose(gpus, hollow, memory)
-    known = read_baseline(baseline) if baseline else None
-    gates = Gates(max_waits, max_waits_per_step, known, strict, must_fit=hollow and bool(memory))
+    earlier = read_baseline(baseline) if baseline else None
+    gates = Gates(max_waits, max_waits_per_step, earlier, strict, must_fit=hollow and bool(memory))
     files.check_outputs(outputs, [target, *args, str(baseline or "")])
     warnings = [
         f"{option} went to the script. If it was meant for the audit, put it before {target}."
@@ -103,7 +103,7 @@ def audit(
     ]
     for warning in warnings:
         click.echo(warning, err=True)
-    # Now, because the program may change folder, or replace a link in its view of the files.
+    # Resolve the paths now: the program may change its working folder or replace a symlink.
     destinations = {option: files.Output.at(path) for option, path in outputs.items()}
     protection = Protection()
     if program and not keep_files:
@@ -112,18 +112,18 @@ def audit(
     def conclude(run: "AuditedRun") -> int:
         protection.conclude(run)
         run.traces[0].notes += warnings
-        digest = AuditReport(target, run)
-        digest.objections = gates.objections(digest)
-        _report(digest, destinations, protection, after_output=program is not None)
-        return run.status or int(bool(digest.objections))
+        report = AuditReport(target, run)
+        report.objections = gates.objections(report)
+        _output_report(report, destinations, protection, after_output=program is not None)
+        return run.status or int(bool(report.objections))
 
     if program:
         sys.exit(run_program(program, settings, conclude))
     sys.exit(conclude(read_run(Path(target))))
 
 
-def _report(
-    digest: "AuditReport",
+def _output_report(
+    report: "AuditReport",
     outputs: dict[str, "Output"],
     protection: "Protection",
     after_output: bool,
@@ -131,35 +131,36 @@ def _report(
     from hostwait.render.report import terminal
 
     try:
-        # First, as the reader of a pipe may leave before the report ends.
-        _write(digest, outputs, protection)
+        # Write the files first, because printing fails if a pipe's reader, such as `head`, exits.
+        _save(report, outputs, protection)
     finally:
-        width, height = shutil.get_terminal_size((100, 60))  # A log gets a tall screen.
-        room = height - 2 - 2 * bool(outputs)
-        _say("\n" * after_output + terminal.render(digest, min(width, 100), room))
+        width, height = shutil.get_terminal_size((100, 60))  # The default is for log files.
+        max_lines = height - 2 - 2 * bool(outputs)
+        _print("\n" * after_output + terminal.render(report, min(width, 100), max_lines))
     if outputs:
-        _say(f"\nWrote {', '.join(str(output.name) for output in outputs.values())}.")
+        _print(f"\nWrote {', '.join(str(output.name) for output in outputs.values())}.")
 
 
-def _write(digest: "AuditReport", outputs: dict[str, "Output"], protection: "Protection") -> None:
+def _save(report: "AuditReport", outputs: dict[str, "Output"], protection: "Protection") -> None:
     from hostwait.render.timeline import chrome_trace
 
-    reach = protection.reach
+    real_path = protection.real_path
     if output := outputs.get("--json"):
-        output.write(lambda file: file.write(digest.json().encode()), reach)
+        output.write(lambda file: file.write(report.json().encode()), real_path)
     if output := outputs.get("--html"):
         from hostwait.render.report import page
 
-        output.write(lambda file: file.write(page.render(digest).encode()), reach)
+        output.write(lambda file: file.write(page.render(report).encode()), real_path)
     if output := outputs.get("--perfetto"):
-        compress, trace = output.name.suffix.lower() == ".gz", digest.lead.trace
+        compress, trace = output.name.suffix.lower() == ".gz", report.lead.trace
         output.write(
-            lambda file: chrome_trace.write(trace, file, compress=compress, run=digest.run), reach
+            lambda file: chrome_trace.write(trace, file, compress=compress, run=report.run),
+            real_path,
         )
 
 
-def _say(text: str) -> None:
-    """Prints what the terminal's encoding can show, if the script left the stream open."""
+def _print(text: str) -> None:
+    """Prints to stdout, or to stderr if that is closed. Replaces characters it cannot encode."""
     stream = next((s for s in (sys.stdout, sys.stderr) if not s.closed), None)
     if stream:
         encoding = stream.encoding or "utf-8"

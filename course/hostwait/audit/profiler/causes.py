@@ -1,6 +1,4 @@
-"""Tells why a blocking call in a profiler trace happened, and from where."""
-
-from __future__ import annotations
+"""Finds the reason for a blocking call in a profiler trace, and the function that made it."""
 
 import re
 import sys
@@ -10,19 +8,19 @@ from hostwait import rules
 from hostwait.trace.records import Cause, Frame, Site, WaitKind
 
 _FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d+)\): (?P<function>.+)")
-# The profiler cuts the folders of sys.path off a file's name, so a package shows by its name alone.
+# The profiler removes the sys.path prefix from file names, so libraries are recognized by name.
 _LIBRARIES = {
     *("torch", "torchvision", "torchaudio", "torchmetrics", "transformers", "accelerate"),
     *("lightning", "lightning_fabric", "pytorch_lightning", "diffusers", "numpy", "tqdm"),
 }
-_PLUMBING = re.compile(r"_call_impl|decorate_context|^wrapper$|^__(enter|exit)__$")
+_WRAPPER_FUNCTIONS = re.compile(r"_call_impl|decorate_context|^wrapper$|^__(enter|exit)__$")
 _PROFILER = re.compile(r"torch[/\\]autograd[/\\]profiler\.py")
 
 
 def cause_of(
     op: str, operators: Sequence[str], copy: str, scope: str, frames: Sequence[str], label: str
 ) -> Cause:
-    """`copy` is the profiler's name for the copy that belongs to the call, if there is one."""
+    """The cause of a wait. `copy` is the direction of its copy: "DtoH", "HtoD" or ""."""
     site, path = _locate(op, frames)
     if not operators and any(map(_PROFILER.search, frames)):
         why = "The profiler makes this call itself."
@@ -47,7 +45,7 @@ def _locate(op: str, frames: Sequence[str]) -> tuple[Site, tuple[Frame, ...]]:
             return Site(file, None, f"{op} {where}", via), (Frame(file, 0, function), *path)
         module = re.sub(r".*-packages[/\\]|([/\\]__init__)?\.py$", "", file)
         via = ".".join([*re.split(r"[/\\]", module), function])
-        if not _PLUMBING.search(function):
+        if not _WRAPPER_FUNCTIONS.search(function):
             path = (Frame(file, 0, function), *path)
     return Site(None, None, op, via), path
 

@@ -1,6 +1,4 @@
-"""Streams the events out of a profiler's file, and says what is wrong with any other file."""
-
-from __future__ import annotations
+"""Parses a profiler's JSON file one event at a time, with clear errors for an invalid file."""
 
 import gzip
 import io
@@ -20,7 +18,7 @@ MAX_EVENT_BYTES = 16 * 10**6
 MAX_DEPTH = 64
 GZIP_MAGIC = b"\x1f\x8b"
 HOW_TO_RECORD = "Record one with torch.profiler.profile and save it with export_chrome_trace."
-# A copy that took no time has a bandwidth that JSON cannot spell.
+# A copy that took no time has an infinite or NaN bandwidth, which is not valid JSON.
 _NOT_FINITE = re.compile(r'(?<=":)\s*-?(?:inf|nan|Infinity|NaN)(?=\s*[,}])')
 
 # ijson's C parser crashes the process on an integer that is too long for Python to convert.
@@ -40,9 +38,9 @@ _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
 def read_events(path: Path) -> Iterator[dict[str, Any]]:
     """Each event of the trace. A number with a fraction comes as a Decimal."""
     try:
-        encoding = _inspect(path)
+        encoding = _check_file(path)
         with io.TextIOWrapper(_open(path), encoding, errors="replace") as text:
-            source = _Source(path, text)
+            source = _RepairingReader(path, text)
             for event in _events(path, ijson.basic_parse(source)):
                 if "ph" in event:
                     source.since_event = 0
@@ -66,7 +64,7 @@ def not_a_trace(path: Path, reason: str) -> UserError:
     return UserError(f"{path} is not a profiler trace: {reason}. {HOW_TO_RECORD}")
 
 
-def opening(path: Path) -> str:
+def read_head(path: Path) -> str:
     """The first characters of a file that may be compressed, without leading white space."""
     with _open(path) as file:
         head = file.read(4096)
@@ -82,11 +80,11 @@ def _truncated(path: Path) -> UserError:
 
 def _open(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with path.open("rb") as file:
-        is_packed = file.read(2) == GZIP_MAGIC
-    return gzip.GzipFile(path) if is_packed else path.open("rb")
+        is_gzipped = file.read(2) == GZIP_MAGIC
+    return gzip.GzipFile(path) if is_gzipped else path.open("rb")
 
 
-def _inspect(path: Path) -> str:
+def _check_file(path: Path) -> str:
     """Checks the size and both ends, which is far quicker than parsing. Returns the encoding."""
     too_large = UserError(
         f"{path} is too large: the limit is {MAX_BYTES / 1e9:g} GB, uncompressed. "
@@ -102,19 +100,19 @@ def _inspect(path: Path) -> str:
             tail = tail[-64:] + chunk[-4096:]
             if size > MAX_BYTES:
                 raise too_large
-    first = opening(path)[:1]
+    first = read_head(path)[:1]
     if not first and size == len(head):
         raise not_a_trace(path, "it is empty")
     if first not in "{[":
         raise not_a_trace(path, "it is not JSON")
-    # What is left is empty if the file ends in more white space than was kept.
+    # The stripped tail is empty, and passes, if the file ends in a lot of white space.
     if tail.rstrip(b" \t\r\n\0")[-1:] not in b"}]" and size > MAX_EVENT_BYTES:
         raise _truncated(path)
     return json.detect_encoding(head)
 
 
-class _Source:
-    """Feeds the parser UTF-8, and stops it before one huge value can fill the memory."""
+class _RepairingReader:
+    """Gives the parser repaired JSON as UTF-8. Stops before one huge value can fill the memory."""
 
     def __init__(self, path: Path, text: io.TextIOWrapper) -> None:
         self.path = path
@@ -154,7 +152,7 @@ def _events(path: Path, tokens: Iterator[tuple[str, Any]]) -> Iterator[dict[str,
             yield from (item for item in items if isinstance(item, dict))
         else:
             _value(path, tokens, token, value, 1)
-    next(tokens, None)  # The parser objects to anything that follows.
+    next(tokens, None)  # The parser raises an error if anything follows.
     if not found:
         raise not_a_trace(path, 'it has no "traceEvents" list')
 

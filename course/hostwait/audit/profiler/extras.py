@@ -1,6 +1,4 @@
-"""Reads back what our own export adds to the profiler's format: lines, reasons and findings."""
-
-from __future__ import annotations
+"""Reads the extra data in a trace that hostwait exported: source lines, reasons and findings."""
 
 from typing import Any
 
@@ -19,7 +17,7 @@ from hostwait.trace.records import (
 )
 from hostwait.trace.trace import Trace
 
-_OLDER = "An earlier hostwait wrote this trace, with no steps, labels or lines inside libraries."
+_OLD_NOTE = "An earlier hostwait wrote this trace, with no steps, labels or lines inside libraries."
 
 
 class Extras:
@@ -37,7 +35,7 @@ class Extras:
             for kind, site, why, instead in args["findings"]
         ]
         self._unknown = [Unknown(str(op), _site(*site)) for op, site in args["unknown"]]
-        self._notes = [str(note) for note in args["notes"]] + [_OLDER] * ("details" not in args)
+        self._notes = [str(note) for note in args["notes"]] + [_OLD_NOTE] * ("details" not in args)
         self._seeks_findings = bool(args.get("seeks_findings", True))
         self._host_ops = int(args.get("host_ops", 0))
         self._peak_bytes = {int(device): int(size) for device, size in args.get("peak_bytes", [])}

@@ -1,7 +1,7 @@
-"""Works back from measured times to a log, so that a recording can be replayed without a wait.
+"""Builds a replay log from measured times, to estimate what removing a wait would save.
 
-A profiler says when things happened but not what held them up. Here a wait is taken to have been
-for the last work that ended before it did, and a late kernel for what ended just before it began.
+A profiler records times but not dependencies. We assume that a wait was for the last work that
+ended before the wait did, and that a late kernel waited for the work that ended just before it.
 """
 
 from __future__ import annotations
@@ -26,16 +26,16 @@ from hostwait.trace.replay import Clock
 from hostwait.trace.trace import Trace
 
 _GAP = 20.0  # Microseconds. Work that is ready starts within this time.
-_SKEW = 1.0  # Between the host's clock and the device's.
+_SKEW = 1.0  # The allowed difference between the host's clock and the device's.
 _NO_EVENT = -1
 
 
 def log_of(trace: Trace) -> Log:
-    return _Builder(trace).log
+    return _LogBuilder(trace).log
 
 
-class _Builder:
-    """Each launch's number is also that of an event, recorded after it if anything needs it."""
+class _LogBuilder:
+    """Builds the log. If anything waits for launch n, an event numbered n is recorded after it."""
 
     def __init__(self, trace: Trace) -> None:
         self.launches = launches = list(trace.launches)
@@ -47,8 +47,8 @@ class _Builder:
         for launch in trace.backlog:
             if launch.start <= trace.start:
                 self.measured_end[_stream(launch)] = launch.end
-        opening = InitialState(streams=dict(self.measured_end))
-        self.clock = Clock(trace.start, opening)
+        initial = InitialState(streams=dict(self.measured_end))
+        self.clock = Clock(trace.start, initial)
         self.entries: list[HostTask | Kernel | StreamWaitEvent | Sync] = []
         self.needed: set[int] = set()
         launched = ((launch.host_start, 0, number) for number, launch in enumerate(launches))
@@ -60,7 +60,7 @@ class _Builder:
                 self._launch(number)
         unlaunched = max((launch.end for launch in trace.backlog), default=0.0)
         self._work_until(max(trace.end, unlaunched))
-        self.log = Log(trace.start, opening)
+        self.log = Log(trace.start, initial)
         numbers = iter(range(len(launches)))
         for entry in self.entries:
             self.log.append(entry)
@@ -84,14 +84,14 @@ class _Builder:
         call = max(min(launch.host_end, launch.start) - self.clock.now - dispatch, 0.0)
         previous = self.measured_end[stream]
         ready = max(launch.host_end, previous)
-        held_by = self._last_to_end(launch.start, before=number)
-        if held_by is not None and ready < self.launches[held_by].end > launch.start - _GAP:
-            self.needed.add(held_by)
-            self._add(StreamWaitEvent(stream, held_by))
-            ready = self.launches[held_by].end
-        # The time from ready to running goes with the kernel, unless the stream had run dry.
-        is_prompt = previous < launch.host_end and launch.start - ready < _GAP
-        cost = launch.end - (launch.start if is_prompt else min(launch.start, ready))
+        blocker = self._last_to_end(launch.start, before=number)
+        if blocker is not None and ready < self.launches[blocker].end > launch.start - _GAP:
+            self.needed.add(blocker)
+            self._add(StreamWaitEvent(stream, blocker))
+            ready = self.launches[blocker].end
+        # The delay before the kernel starts is part of its cost, unless the stream was idle.
+        starts_at_once = previous < launch.host_end and launch.start - ready < _GAP
+        cost = launch.end - (launch.start if starts_at_once else min(launch.start, ready))
         self._add(Kernel(launch.op, stream, cost, launch.is_copy, dispatch, call))
         self.clock.apply(EventRecord(number, stream))
         self.latest[stream], self.measured_end[stream] = number, launch.end
@@ -100,7 +100,7 @@ class _Builder:
         self._work_until(wait.start)
         count = bisect_right(self.host_starts, wait.start)
         if bisect_left(self.host_starts, wait.end - _GAP) > count:
-            # Another thread went on launching, so this one held up nothing that we can see.
+            # Another thread kept launching work, so this wait caused no visible delay.
             self._add(Sync(wait.cause, 0.0, event=_NO_EVENT))
             return
         last = self.launches[count - 1] if count else None
@@ -120,7 +120,7 @@ class _Builder:
         self._add(sync._replace(cost=max(wait.end - woken, 0.0)))
 
     def _last_to_end(self, time: float, before: int) -> int | None:
-        """Of the launches that came before the one with this number."""
+        """The last launch to end by `time`, among those with a number below `before`."""
         position = bisect_right(self.ends, time + _SKEW)
         recent = self.by_end[max(position - 64, 0) : position]
         return next((number for number in reversed(recent) if number < before), None)

@@ -48,12 +48,12 @@ _NO_DEVICE = (
 )
 _MAY_BLOCK = re.compile(r"(cuda|hip)(Malloc|Free|HostAlloc|FreeHost|Memcpy\w*)")
 _LONG_CALL_NS = 10**6
-_DEEPEST_STACK = 1000  # Python's own limit. Deeper nesting would take quadratic time.
-_LONGEST_US = 10**12
+_MAX_STACK_DEPTH = 1000  # Python's own limit. Deeper nesting would take quadratic time.
+_MAX_TIME_US = 10**12
 
 
-class _ProfilerEvent(NamedTuple):
-    """Times are in nanoseconds. `link` joins a call to the work that it queued."""
+class _Span(NamedTuple):
+    """A timed event, in nanoseconds. `link` is the correlation id of a call and its device work."""
 
     start: int
     end: int
@@ -67,9 +67,9 @@ class _Recording:
     """The events that matter, sorted into the host's threads and the device's streams."""
 
     def __init__(self, path: Path) -> None:
-        self.threads: dict[str, list[_ProfilerEvent]] = defaultdict(list)
-        self.streams: dict[tuple[int, int], list[_ProfilerEvent]] = defaultdict(list)
-        self.whole: list[_ProfilerEvent] = []
+        self.threads: dict[str, list[_Span]] = defaultdict(list)
+        self.streams: dict[tuple[int, int], list[_Span]] = defaultdict(list)
+        self.whole: list[_Span] = []
         self.extras: Extras | None = None
         self.untimed = 0  # Kernels and copies whose times the profiler lost.
         self._origin: int | Decimal | None = None
@@ -83,9 +83,9 @@ class _Recording:
                 ) from None
 
     def _with_times(self, events: Iterator[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The events and their numbers. Work whose time is lost, and given as 0, comes last.
+        """Numbers the events. Kernels and copies whose time was lost (given as 0) come last.
 
-        It is put at the end of the call that launched it, and takes no time.
+        Each of those is placed at the end of the call that launched it, with a duration of 0.
         """
         at_zero = []
         for number, event in enumerate(events, 1):
@@ -119,11 +119,11 @@ class _Recording:
         if self._origin is None:
             self._origin = time
         time -= self._origin
-        if max(abs(time), length) > _LONGEST_US:
+        if max(abs(time), length) > _MAX_TIME_US:
             raise ValueError("more than eleven days")
         start, end = int(time * 1000), int((time + max(length, Decimal(0))) * 1000)
         link, exported = _integer(args.get("correlation")), _integer(args.get(EXTRAS))
-        span = _ProfilerEvent(start, end, role, name, link, exported)
+        span = _Span(start, end, role, name, link, exported)
         if role == "whole":
             self.whole.append(span)
         elif role in ("kernel", "copy"):
@@ -153,7 +153,7 @@ def read_run(path: Path) -> AuditedRun:
 
 
 def read_profile(path: Path) -> Timeline:
-    """The times alone, with no log to replay."""
+    """Reads only the timeline, without building a log for replay."""
     return _read(path, _Recording(path))
 
 
@@ -175,7 +175,7 @@ def _read(path: Path, recording: _Recording) -> Timeline:
 
 
 class _ProfileReader:
-    def __init__(self, recording: _Recording, on_host: list[_ProfilerEvent]) -> None:
+    def __init__(self, recording: _Recording, on_host: list[_Span]) -> None:
         self.extras = recording.extras
         self.queued: dict[int | None, str] = {
             span.link: span.name
@@ -187,7 +187,7 @@ class _ProfileReader:
         self.waits: list[Wait] = []
         self.uncounted: Counter[str] = Counter()
         self.explain = cache(cause_of)
-        # Starting the profiler can take seconds, which would squeeze the rest of the picture.
+        # Starting the profiler can take seconds, so leave that time out of the timeline.
         active = [span for span in on_host if span.role in ("op", "call")]
         bounds = recording.whole + on_host if self.extras else active
         self.trace = trace = Timeline(simulated=False)
@@ -203,12 +203,10 @@ class _ProfileReader:
         else:
             self._add_notes({span.role for span in on_host})
 
-    def _read_thread(self, spans: list[_ProfilerEvent]) -> None:
-        previous: _ProfilerEvent | None = None  # A copy that may be the first half of a wait.
-        blocked_in: _ProfilerEvent | None = (
-            None  # The operator whose copy has just been counted as a wait.
-        )
-        labels: dict[_ProfilerEvent, None] = {}
+    def _read_thread(self, spans: list[_Span]) -> None:
+        previous: _Span | None = None  # A copy that may be the first half of a wait.
+        blocked_in: _Span | None = None  # The operator whose copy was just counted as a wait.
+        labels: dict[_Span, None] = {}
         for span, around in _nested(spans):
             if span.role == "label":
                 labels[span] = None
@@ -219,11 +217,11 @@ class _ProfileReader:
                 continue
             operators = [outer for outer in around if outer.role == "op"]
             for outer in around:
-                labels.pop(outer, None)  # Host work is a labelled stretch with no call in it.
+                labels.pop(outer, None)  # Only a labelled range without calls is host work.
             if match := _SYNCHRONIZE.fullmatch(span.name):
                 scope = match[1].lower() if match[1] in ("Stream", "Event") else "device"
                 follows_copy = previous and operators and previous.start >= operators[-1].start
-                if operators and operators[-1] is blocked_in:  # One call of torch's is one wait.
+                if operators and operators[-1] is blocked_in:  # Count one wait per torch call.
                     self.waits[-1] = replace(self.waits[-1], end=span.end / 1000)
                 else:
                     self._add_wait(span, scope, around, previous if follows_copy else None)
@@ -234,7 +232,7 @@ class _ProfileReader:
                 previous, blocked_in = None, operators[-1] if operators else None
                 continue
             if span.link in self.queued:
-                self.calls[span.link] = (_blamed(operators), span.start, span.end)
+                self.calls[span.link] = (_outermost_operator(operators), span.start, span.end)
                 previous = span if "Memcpy" in span.name else None
             elif span.end - span.start >= _LONG_CALL_NS:
                 labels[span] = None
@@ -244,35 +242,29 @@ class _ProfileReader:
         work = (HostWork(s.name, s.start / 1000, min(s.end / 1000, trace.end)) for s in labels)
         trace.host_work += (w for w in work if max(w.start, trace.start) < w.end)
 
-    def _blocks(self, call: _ProfilerEvent) -> bool:
-        """Whether a copy holds the host with no synchronize call."""
+    def _blocks(self, call: _Span) -> bool:
+        """Whether this copy blocks the host by itself, without a synchronize call."""
         copy = self.queued.get(call.link, "")
         if _BLOCKING_COPY.fullmatch(call.name):
             return not _BETWEEN_DEVICES.search(call.name + copy)
         return "Memcpy" in call.name and "Device -> Pageable" in copy
 
-    def _add_wait(
-        self,
-        call: _ProfilerEvent,
-        scope: str,
-        around: list[_ProfilerEvent],
-        copy: _ProfilerEvent | None,
-    ) -> None:
+    def _add_wait(self, call: _Span, scope: str, around: list[_Span], copy: _Span | None) -> None:
         if self.extras and call.exported is not None:
             cause = self.extras.cause(call.exported, scope)
             self.waits.append(Wait.of(cause, call.start / 1000, call.end / 1000))
             return
         operators = [span for span in around if span.role == "op"]
-        op = _blamed(operators) or call.name
+        op = _outermost_operator(operators) or call.name
         start, moved = call.start, ""
         if copy:
             # A copy to pageable memory blocks inside the copy call, and leaves the synchronize
-            # call nothing to wait for. The wait is both.
+            # call nothing to wait for. So the wait covers both calls.
             start = copy.start
             names = copy.name + self.queued.get(copy.link, "")
             moved = next((way for way, name in _DIRECTIONS.items() if re.search(name, names)), "")
             if copy.link in self.queued:
-                self.calls[copy.link] = (_blamed(operators), start, start)
+                self.calls[copy.link] = (_outermost_operator(operators), start, start)
             if copy is not call:
                 self.uncounted[copy.name] -= copy.end - copy.start
         cause = self.explain(
@@ -285,7 +277,7 @@ class _ProfileReader:
         )
         self.waits.append(Wait.of(cause, start / 1000, call.end / 1000))
 
-    def _read_steps(self, on_host: list[_ProfilerEvent]) -> None:
+    def _read_steps(self, on_host: list[_Span]) -> None:
         trace = self.trace
         waits = [wait.start for wait in trace.waits]
         launches = [launch.host_start for launch in trace.launches]
@@ -294,7 +286,7 @@ class _ProfileReader:
             before = bisect_left(waits, time), bisect_left(launches, time)
             trace.steps.append(StepMark(_step_label(span), time, *before))
 
-    def _read_streams(self, streams: dict[tuple[int, int], list[_ProfilerEvent]]) -> None:
+    def _read_streams(self, streams: dict[tuple[int, int], list[_Span]]) -> None:
         launches = []
         for (device, stream), spans in streams.items():
             for span in spans:
@@ -317,12 +309,8 @@ class _ProfileReader:
             )
         elif "frame" not in roles and self.trace.waits:
             notes.append("Profile with with_stack=True to see which of your functions waited.")
-        last = self.trace.waits[-1:]
-        if (
-            "frame" not in roles
-            and last
-            and (last[0].kind, last[0].scope) == ("explicit", "device")
-        ):
+        last = [(wait.kind, wait.scope) for wait in self.trace.waits[-1:]]
+        if "frame" not in roles and last == [("explicit", "device")]:
             notes.append("The last wait may be the profiler's own: it synchronizes when it stops.")
         long = [(name, ns) for name, ns in self.uncounted.most_common(3) if ns >= _LONG_CALL_NS]
         if long:
@@ -330,7 +318,7 @@ class _ProfileReader:
             notes.append(f"Not counted, but these calls can block too: {calls}.")
 
 
-def _step_label(span: _ProfilerEvent) -> str:
+def _step_label(span: _Span) -> str:
     """What kind of step ends with this span, if one does."""
     if span.role == "label" and span.name.startswith(f"{PROFILER_STEP}#"):
         return PROFILER_STEP
@@ -338,30 +326,30 @@ def _step_label(span: _ProfilerEvent) -> str:
     return span.name if is_optimizer or span.role == "step" else ""
 
 
-def _nested(spans: list[_ProfilerEvent]) -> Iterator[tuple[_ProfilerEvent, list[_ProfilerEvent]]]:
+def _nested(spans: list[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
     """Each span in order of time, with the spans around it from the outermost inwards."""
-    around: list[_ProfilerEvent] = []
+    around: list[_Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, span.role == "call")):
-        while around and not _holds(around[-1], span):
+        while around and not _contains(around[-1], span):
             around.pop()
         yield span, around
-        if len(around) < _DEEPEST_STACK:
+        if len(around) < _MAX_STACK_DEPTH:
             around.append(span)
 
 
-def _holds(outer: _ProfilerEvent, inner: _ProfilerEvent) -> bool:
-    # By the middle, since times rounded to the microsecond can make a call outlast its operator.
+def _contains(outer: _Span, inner: _Span) -> bool:
+    # Test the midpoint: rounding to microseconds can make a call end after its operator.
     return inner.start + inner.end <= 2 * outer.end and outer.end > outer.start
 
 
-def _blamed(operators: list[_ProfilerEvent]) -> str:
+def _outermost_operator(operators: list[_Span]) -> str:
     """The outermost ATen operator, which is the one that the user's code called."""
     names = [operator.name for operator in operators]
     return next((name for name in names if name.startswith("aten::")), names[-1] if names else "")
 
 
 def _is_operator(name: str, category: str, args: dict[str, Any]) -> bool:
-    """Older profilers file `record_function` labels under the operators' category."""
+    """Distinguishes operators from `record_function` labels, which older profilers mix together."""
     if "::" in name or "Sequence number" in args:
         return True
     is_old = category == "Operator" or "Trace name" in args
@@ -377,7 +365,7 @@ def _kernel_name(name: str) -> str:
 
 
 def _integer(value: Any) -> int | None:
-    """Older profilers write a stream as "stream 7"."""
+    """Parses an id. Older profilers write the id of a stream as "stream 7"."""
     if isinstance(value, str) and (match := re.search(r"\d{1,18}$", value)):
         return int(match[0])
     return int(value) if isinstance(value, int | Decimal) and -1 <= value < 2**64 else None

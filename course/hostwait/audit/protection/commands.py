@@ -16,7 +16,7 @@ _PREFIXES = {"sudo", "env", "nohup", "time", "exec", "command", "then", "do", "e
 
 
 def changed_by(command: str | list[str], folder: str) -> Iterator[str]:
-    """`command` is a line for the shell, or a program with its arguments. It runs in `folder`."""
+    """The paths that `command`, a shell line or an argument list, would change from `folder`."""
     if not isinstance(command, str):
         yield from _changed_by_program(command, folder)
         return

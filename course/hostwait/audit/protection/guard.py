@@ -1,6 +1,6 @@
-"""Where there is no overlay, stops the program before it changes a file that existed before it.
+"""The fallback without an overlay: stops the program before it changes a pre-existing file.
 
-It sees what Python's audit events show, and the native writers and shell commands that it knows.
+It checks Python's audit events (`sys.addaudithook`), and known native writers and shell commands.
 The processes of one audit share a folder, in which they list the files that they have created.
 """
 
@@ -22,7 +22,7 @@ from . import commands
 CREATED, STOPPED, TEMPORARY = "created", "stopped", "temporary"  # Files in the shared folder.
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-# For each audit event, the places among its arguments of a path and of that path's `dir_fd`.
+# For each audit event, the argument positions of each path and of that path's `dir_fd`.
 _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.remove": [(0, 1)],
     "os.rmdir": [(0, 1)],
@@ -36,7 +36,7 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
 }
 _CREATIONS = {"os.mkdir": [(0, 2)], "os.symlink": [(1, 2)], "os.link": [(1, 3)]}
 _ON_THE_LINK_ITSELF = {"os.remove", "os.rename", *_CREATIONS}
-# Module, function and the place and name of the argument with the path.
+# Each row has the module, the function, and the position and name of its path argument.
 _NATIVE_WRITERS = [
     ("torch.serialization", "torch._C.ScriptModule.save", 1, "filename"),
     ("torch.serialization", "torch._C.ScriptFunction.save", 1, "filename"),
@@ -50,7 +50,7 @@ _NATIVE_WRITERS = [
 _SQL_WRITE = re.compile(r"(CREATE|DROP|ALTER)_(?!TEMP)\w+|INSERT|UPDATE|DELETE")
 _HUB_REPOSITORY = re.compile(r"[\\/](models|datasets)--[^\\/]+[\\/]")
 _DOWNLOAD_BOOKKEEPING = re.compile(r"[\\/](refs|\.no_exist)[\\/]|\.incomplete$|trusted_list$")
-_LARGEST_LOCK = 100  # Bytes. A lock holds nothing or a process id, unlike poetry.lock.
+_LOCK_LIMIT = 100  # Bytes. A lock file holds nothing or a process id, unlike poetry.lock.
 
 
 class FileChangeRefused(BaseException):
@@ -58,7 +58,7 @@ class FileChangeRefused(BaseException):
 
 
 def is_download(path: str) -> bool:
-    """Whether it is in a place where a library keeps the models that it has downloaded."""
+    """Whether it is in a folder where a library keeps the models that it has downloaded."""
     get = os.environ.get
     cache = get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folders = (
@@ -81,23 +81,23 @@ class Guard:
         self._exempt = _prefixes(("/dev/fd", "/proc", "/sys", folder, *exempt))
         self._created: set[str] = set()
         self._read_up_to = 0
-        self._began = 0.0
+        self._started = 0.0
         self._temporary = os.path.realpath(tempfile.gettempdir()) + os.sep
         self._temporary_at_start = set()
         with suppress(FileNotFoundError), open(os.path.join(folder, TEMPORARY)) as file:
             self._temporary_at_start = set(json.load(file))
-            self._began = os.fstat(file.fileno()).st_mtime
+            self._started = os.fstat(file.fileno()).st_mtime
 
     def install(self) -> None:
         sys.addaudithook(self._on_event)
-        for module, name, place, keyword in _NATIVE_WRITERS:
-            when_imported(module, partial(self._guard_writer, name, place, keyword))
+        for module, name, position, keyword in _NATIVE_WRITERS:
+            when_imported(module, partial(self._guard_writer, name, position, keyword))
         when_imported("h5py", self._guard_h5py)
         when_imported("sqlite3.dbapi2", self._guard_sqlite)
         when_imported("sqlite3", self._guard_sqlite)
 
     def check(self, path: Any, follow: bool = True, only_creates: bool = False) -> None:
-        """Raises `FileChangeRefused` if `path` is the user's. A missing one is noted as new."""
+        """Raises `FileChangeRefused` if `path` is the user's. Records a missing path as new."""
         if not isinstance(path, (str, bytes, os.PathLike)) or not os.path.isdir(self._folder):
             return
         name = os.fsdecode(path)
@@ -107,20 +107,16 @@ class Guard:
             return
         if not os.path.lexists(real):
             self._append(CREATED, real)
-        elif not only_creates and self._is_users(real):
+        elif not only_creates and self._is_user_file(real):
             self._append(STOPPED, real)
             raise FileChangeRefused(f"hostwait stopped the program before it changed {real}")
 
     def _is_exempt(self, real: str) -> bool:
         if "__pycache__" in real or (real + os.sep).startswith(self._exempt):
             return True
-        if (
-            real.endswith(".lock")
-            and os.path.isfile(real)
-            and os.path.getsize(real) < _LARGEST_LOCK
-        ):
+        if real.endswith(".lock") and os.path.isfile(real) and os.path.getsize(real) < _LOCK_LIMIT:
             return True
-        # A new download stays where it is. An earlier one is the user's, but not its bookkeeping.
+        # A new download may change. An earlier one is protected, except for its metadata files.
         if not is_download(real + os.sep):
             return False
         return not os.path.lexists(real) or self._may_rewrite_download(real)
@@ -129,9 +125,9 @@ class Guard:
         if os.path.isdir(real) and not os.path.islink(real):
             paths = (os.path.join(top, name) for top, _, names in os.walk(real) for name in names)
             return all(map(self._may_rewrite_download, paths))
-        return os.lstat(real).st_ctime >= self._began or bool(_DOWNLOAD_BOOKKEEPING.search(real))
+        return os.lstat(real).st_ctime >= self._started or bool(_DOWNLOAD_BOOKKEEPING.search(real))
 
-    def _is_users(self, real: str) -> bool:
+    def _is_user_file(self, real: str) -> bool:
         if not (os.path.isfile(real) or os.path.isdir(real) or os.path.islink(real)):
             return False  # A device or a pipe.
         # A tool that we do not see, such as a compiler, may have made a temporary file.
@@ -159,9 +155,9 @@ class Guard:
             if args[2] & _WRITE_FLAGS and not _is_folder(args[0]):
                 self.check(args[0], only_creates=bool(args[2] & os.O_EXCL))
         elif event in _CHANGES or event in _CREATIONS:
-            for place, folder_place in _CHANGES.get(event) or _CREATIONS[event]:
-                path = args[place]
-                dir_fd = args[folder_place] if folder_place and folder_place < len(args) else None
+            for position, fd_index in _CHANGES.get(event) or _CREATIONS[event]:
+                path = args[position]
+                dir_fd = args[fd_index] if fd_index and fd_index < len(args) else None
                 if dir_fd is not None and dir_fd >= 0 and not isinstance(path, int):
                     path = os.path.join(f"/proc/self/fd/{dir_fd}", os.fsdecode(path))
                 self.check(path, event not in _ON_THE_LINK_ITSELF, event in _CREATIONS)
@@ -176,9 +172,9 @@ class Guard:
         for path in commands.changed_by(words, os.path.abspath(os.fsdecode(folder or "."))):
             self.check(path)
 
-    def _guard_writer(self, name: str, place: int, keyword: str, module: Any) -> None:
+    def _guard_writer(self, name: str, position: int, keyword: str, module: Any) -> None:
         def check(*args: Any, **kwargs: Any) -> None:
-            self.check(args[place] if place < len(args) else kwargs.get(keyword))
+            self.check(args[position] if position < len(args) else kwargs.get(keyword))
 
         *owners, function = name.split(".")
         with suppress(AttributeError):  # Another version of the library.

@@ -1,4 +1,4 @@
-"""What each Python process of a protected audit sets up for itself."""
+"""Installs the hooks against uploads and file changes in each Python process of an audit."""
 
 from __future__ import annotations
 

@@ -16,17 +16,17 @@ from pathlib import Path
 
 from hostwait.audit.protection import overlay
 from hostwait.audit.protection.guard import is_download
+from hostwait.installation import cache_folder
 
-MOST_RUNS = 5
-MOST_BYTES = 10 << 30  # Of earlier runs together.
+MAX_RUNS = 5
+MAX_BYTES = 10 << 30  # The limit for all earlier runs together.
 _UNFINISHED_DOWNLOADS = (".incomplete", ".partial", ".lock")
 
 
 def homes() -> list[Path]:
     """Where kept folders may go, best first. An overlay cannot keep its changes on NFS."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hostwait")
     name = f"hostwait-audits-{os.getuid()}" if sys.platform != "win32" else "hostwait-audits"
-    folders = [Path(os.environ.get("HOSTWAIT_CACHE") or cache, "audits")]
+    folders = [cache_folder() / "audits"]
     folders += [Path("/var/tmp", name)] * (sys.platform == "linux")
     return [
         Path(os.path.realpath(folder)) for folder in (*folders, Path(tempfile.gettempdir(), name))
@@ -43,7 +43,7 @@ class KeptFolder:
 
     @classmethod
     def create(cls, home: Path) -> "KeptFolder":
-        """Also removes the oldest runs. Raises OSError if `home` cannot be used."""
+        """Makes a folder for a new run, and removes old runs. Raises OSError for a bad `home`."""
         home.mkdir(0o700, parents=True, exist_ok=True)
         if sys.platform != "win32" and home.stat().st_uid != os.geteuid():
             raise PermissionError(0, f"{home} belongs to another user")
@@ -60,7 +60,7 @@ class KeptFolder:
             yield Path("/", copy.relative_to(self.files)), status
 
     def is_cache(self, real: Path) -> bool:
-        """Whether it is of no interest as a result of the program."""
+        """Whether the file is bytecode or a download, and so not a result of the program."""
         # An earlier run may have had its downloads in another place.
         was_downloaded = os.path.lexists(overlay.inside(self.downloads, real))
         return "__pycache__" in real.parts or is_download(str(real)) or was_downloaded
@@ -80,15 +80,13 @@ class KeptFolder:
                 os.link(stored, copy, follow_symlinks=False)
 
     def store_downloads(self) -> int:
-        """Returns the bytes of those that are new."""
+        """Saves the finished downloads for later audits. Returns the size of the new ones."""
         added = 0
         for real, status in self.changes():
             is_whole = real.suffix not in _UNFINISHED_DOWNLOADS and not is_removal(status)
             if is_whole and is_download(str(real)):
-                stored, copy = (
-                    overlay.inside(self.downloads, real),
-                    overlay.inside(self.files, real),
-                )
+                stored = overlay.inside(self.downloads, real)
+                copy = overlay.inside(self.files, real)
                 with suppress(OSError):
                     if os.path.lexists(stored) and os.path.samestat(stored.lstat(), status):
                         continue
@@ -121,12 +119,12 @@ def is_removal(status: os.stat_result) -> bool:
 
 
 def disk_space(status: os.stat_result) -> int:
-    """A checkpoint of placeholders is mostly holes, which take none."""
+    """The bytes used on disk. A checkpoint of placeholders is a sparse file, and uses few."""
     return min(status.st_size, getattr(status, "st_blocks", status.st_size) * 512)
 
 
 def _walk(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Everything but folders."""
+    """Yields everything under `top` except folders, with its `lstat` result."""
     for folder, subfolders, names in os.walk(top):
         for name in (*subfolders, *names):
             with suppress(OSError):
@@ -155,7 +153,7 @@ def _remove_old_runs(home: Path) -> None:
                 if run.work.exists():  # Its watcher was killed too.
                     run.tidy()
                 total += run.size()
-                if number >= MOST_RUNS or total > MOST_BYTES:
+                if number >= MAX_RUNS or total > MAX_BYTES:
                     run.remove()
             finally:
                 if lock is not None:

@@ -21,7 +21,7 @@ def _call(function: str, *args: object) -> None:
 
 
 def enter_mount_namespace() -> bool:
-    """Gives this process mounts of its own. Returns whether that needed a user namespace too."""
+    """Gives this process mounts of its own. Returns whether it needed a user namespace too."""
     global _may_mount
     user, group = os.geteuid(), os.getegid()
     try:

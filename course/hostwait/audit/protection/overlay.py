@@ -25,7 +25,7 @@ _KERNEL_TYPES = {"devpts", "mqueue", "hugetlbfs", "autofs", "proc", "sysfs", "rp
 _NOT_SEARCHED = {*_KERNEL_FOLDERS, *map(Path, ("/dev", "/usr", "/etc", "/snap", "/nix"))}
 _SEARCH_DEPTH = 4
 _SEARCH_SECONDS = 0.5
-_MOST_COPIED = 256 << 20  # Bytes. The copies are held in memory.
+_MAX_COPIED = 256 << 20  # Bytes. The copies are held in memory.
 
 
 def build(
@@ -60,7 +60,7 @@ def build(
 def _mount_all(
     changes: Path, work: Path, hidden: Path, shared: Iterable[Path], named: list[Path]
 ) -> list[int]:
-    # Finding these while the real owners are still visible also triggers automatic mounts.
+    # Search now, while the real owners are still visible. This also triggers automounts.
     foreign = [] if os.geteuid() == 0 else list(_needing_a_new_owner(named))
     kinds = ("mnt", "user") if linux.enter_mount_namespace() else ("mnt",)
     namespaces = [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in kinds]
@@ -110,7 +110,7 @@ class _View:
         self._changes, self._work = changes, work
         self._named = named
         self._numbers = count()
-        self._room = _MOST_COPIED
+        self._bytes_left = _MAX_COPIED
         scratch = work / "scratch"
         scratch.mkdir()
         linux.mount("tmpfs", scratch, "tmpfs")
@@ -120,12 +120,12 @@ class _View:
         self._added = scratch / "added"
         self._added.mkdir()
         mirror_folder(hidden.parent, inside(self._added, hidden.parent))
-        os.mknod(inside(self._added, hidden), stat.S_IFCHR, 0)  # An overlay's mark of a removal.
+        os.mknod(inside(self._added, hidden), stat.S_IFCHR, 0)  # A whiteout, which hides it.
         self._hidden = hidden
         for path in foreign:
             if not path.is_relative_to(hidden):
                 self._add(path)
-        # Now, because a mounted overlay does not notice folders that appear among its changes.
+        # Create these first: a mounted overlay does not notice new folders in its upper layer.
         for point in self._mounts:
             if set(_KERNEL_FOLDERS).isdisjoint((point, *point.parents)) and os.path.isdir(point):
                 mirror_folder(point, inside(changes, point))
@@ -199,8 +199,8 @@ class _View:
                 mirror_folder(path, copy)
             elif stat.S_ISLNK(status.st_mode):
                 copy.symlink_to(path.readlink())
-            elif path.is_file() and status.st_size <= self._room and os.access(path, os.W_OK):
-                self._room -= status.st_size
+            elif path.is_file() and status.st_size <= self._bytes_left and os.access(path, os.W_OK):
+                self._bytes_left -= status.st_size
                 shutil.copy2(path, copy)
         except OSError:
             with suppress(OSError):
@@ -239,6 +239,6 @@ def _search(top: Path, is_working_folder: bool) -> Iterator[Path]:
                     is_foreign = (status.st_uid, status.st_gid) != ours
                     if (is_foreign or not is_working_folder) and os.access(path, os.W_OK):
                         yield path
-                    goes_on = is_folder and (is_foreign or is_working_folder)
-                    if goes_on and depth < _SEARCH_DEPTH and path not in _NOT_SEARCHED:
+                    descend = is_folder and (is_foreign or is_working_folder)
+                    if descend and depth < _SEARCH_DEPTH and path not in _NOT_SEARCHED:
                         queue.append((path, depth + 1))

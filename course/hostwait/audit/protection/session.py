@@ -1,4 +1,4 @@
-"""Protects the user's files for the rest of this process's life, and says what was done."""
+"""Protects the user's files for the rest of this process's life, and reports what was written."""
 
 import errno
 import json
@@ -15,15 +15,15 @@ from hostwait.audit.protection.kept import KeptFolder
 from hostwait.render.report.footprint import size
 from hostwait.trace.run import AuditedRun, Files
 
-_MOST_NAMED = 4
+_MAX_LISTED = 4
 _OVERLAY_ERRORS = (errno.EOVERFLOW, errno.EROFS, errno.EBUSY, errno.EXDEV)
 _KEEP_FILES = "To let the program change your files, add --keep-files."
 
 
 class Protection:
-    """No protection, as with --keep-files."""
+    """The base class, which protects nothing. It is used with --keep-files."""
 
-    def reach(self, path: Path) -> Path:
+    def real_path(self, path: Path) -> Path:
         """The path by which the audit itself can write to the real, resolved `path`."""
         return path
 
@@ -32,7 +32,7 @@ class Protection:
 
 
 def protect(arguments: Sequence[str], shared: Sequence[Path] = ()) -> Protection:
-    """Call this before any thread starts. The folders in `shared` stay writable."""
+    """Turns protection on. Call it before any thread starts. `shared` folders stay writable."""
     reason = "it needs Linux"
     for home in kept.homes() if sys.platform == "linux" else ():
         folder = None
@@ -56,7 +56,7 @@ class _OverlayProtection(Protection):
         self._folder = folder
         folder.show_downloads()
         namespaces = overlay.build(folder.files, folder.work, folder.path.parent, shared, named)
-        self._real_root = os.open("/", os.O_PATH)  # It keeps leading to the real files.
+        self._real_root = os.open("/", os.O_PATH)  # This still refers to the real files later.
         self._root_status = os.fstat(self._real_root)
         try:
             with watcher.watching(folder, namespaces[0]):
@@ -65,7 +65,7 @@ class _OverlayProtection(Protection):
             for descriptor in namespaces:
                 os.close(descriptor)
 
-    def reach(self, path: Path) -> Path:
+    def real_path(self, path: Path) -> Path:
         root = Path(f"/proc/self/fd/{self._real_root}")
         if not os.path.samestat(root.stat(), self._root_status):
             raise OSError(errno.EBADF, "the program closed the audit's file descriptors")
@@ -74,7 +74,7 @@ class _OverlayProtection(Protection):
     def conclude(self, run: AuditedRun) -> None:
         notes, where = run.traces[0].notes, self._folder.files
         try:
-            folder = KeptFolder(self.reach(self._folder.path))
+            folder = KeptFolder(self.real_path(self._folder.path))
         except OSError:
             notes.append(f"Your files are unchanged. What the program wrote is in {where}.")
             return
@@ -207,10 +207,10 @@ def _files(
 
 
 def _listed(paths: list[Path]) -> str:
-    """Those in the working folder come first."""
+    """Lists the first few paths for a message, starting with those in the working folder."""
     here = os.getcwd() + os.sep
     names = sorted(
         (str(path).removeprefix(here) for path in paths), key=lambda n: (os.path.isabs(n), n)
     )
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(names) - _MAX_LISTED
+    return ", ".join(names[:_MAX_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")

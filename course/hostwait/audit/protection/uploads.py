@@ -1,7 +1,7 @@
 """Switches off experiment trackers and uploads to the Hugging Face Hub.
 
-Environment variables do most of it. An argument in the program overrides those of Weights & Biases
-and MLflow, and the Hub has none that still allows downloads, so these three are also patched.
+Environment variables do most of this. Three libraries are also patched: a program's arguments can
+override the variables of Weights & Biases and MLflow, and the Hub's would block downloads too.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def switch_off(folder: str) -> None:
 
 def _disable_wandb(wandb: Any) -> None:
     init = getattr(wandb, "init", None)
-    if init is None:  # The folder of logs that has the same name.
+    if init is None:  # Python imported a log folder named wandb, not the library.
         return
 
     @wraps(init)
@@ -75,7 +75,7 @@ def _skip_hub_writes(module: Any) -> None:
 
 
 def _skipped(module: Any, method: Any) -> Any:
-    """Returns what the method would after a success, as far as callers use it."""
+    """A replacement for `method` that uploads nothing and returns a result that looks right."""
 
     @wraps(method)
     def skip(client: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A process outside the overlay that stops the program before it fills the disk, and tidies up.
+"""A process outside the overlay that stops the program before it fills the disk, and cleans up.
 
 It has its own session, so that it outlives an audit that is killed.
 """
@@ -27,9 +27,9 @@ def watching(kept: KeptFolder, mounts: int) -> Iterator[None]:
     if not (child := os.fork()):
         try:
             os.setsid()
-            if not os.fork():  # Twice, so that the program does not find it among its children.
+            if not os.fork():  # Fork twice, so that the watcher is not a child of the program.
                 # While `mounts` is open, no other namespace can get the same number.
-                _release_streams(keep={reader, mounts})
+                _close_inherited_files(keep={reader, mounts})
                 if os.read(reader, 1):
                     _watch(kept, audit, namespace)
                     os.close(mounts)
@@ -46,11 +46,11 @@ def watching(kept: KeptFolder, mounts: int) -> Iterator[None]:
         os.close(writer)
 
 
-def _release_streams(keep: set[int]) -> None:
+def _close_inherited_files(keep: set[int]) -> None:
     """Whoever reads the audit's output must not have to wait for the watcher."""
     os.chdir("/")
     for number in set(map(int, os.listdir("/proc/self/fd"))) - keep:
-        if not os.path.isdir(f"/proc/self/fd/{number}"):  # That is the lock.
+        if not os.path.isdir(f"/proc/self/fd/{number}"):  # Keep the lock, an open folder.
             with suppress(OSError):
                 os.close(number)
 

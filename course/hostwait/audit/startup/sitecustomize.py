@@ -1,7 +1,7 @@
-"""Python runs this in each child of an audited program, as its folder is on PYTHONPATH.
+"""Starts the audit in child processes. Python runs it at startup, as its folder is on PYTHONPATH.
 
-It waits until the child imports torch, so that other children pay nothing. The child may be
-another Python, with no hostwait, and so this file needs only the standard library.
+Recording starts only when the child imports torch, so other children are not slowed down. The
+child may be another Python without hostwait, so this file needs only the standard library.
 """
 
 from __future__ import annotations
@@ -18,30 +18,30 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 class _OnFirstImport:
-    """Starts the audit in place of the import, because a source may have to come before torch."""
+    """An import hook that starts the audit first, as the hollow runtime must load before torch."""
 
     def __init__(self) -> None:
-        self.is_armed = True
+        self.is_active = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if not self.is_armed or name not in ("torch", "hostwait"):
+        if not self.is_active or name not in ("torch", "hostwait"):
             return None
-        self.is_armed = False
+        self.is_active = False
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self.is_armed = True
+            self.is_active = True
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader.exec_module = self._load  # type: ignore[method-assign,union-attr]
         return spec
 
     def _load(self, module: Any) -> None:
-        self.is_armed = False
+        self.is_active = False
         del sys.modules[module.__name__]
         try:
             from hostwait.audit.children import begin
         except (ImportError, SyntaxError):
-            # A process that is announced and never reports counts as unaudited.
+            # The parent reports a child as unaudited if its .began file is never removed.
             folder = os.environ["HOSTWAIT_CHILDREN"]
             if os.path.isdir(folder):
                 with open(os.path.join(folder, f"{os.urandom(16).hex()}.began"), "w") as file:
@@ -52,13 +52,13 @@ class _OnFirstImport:
 
 
 def _protect_files() -> None:
-    """Loads that part of hostwait under another name, as importing `hostwait` starts the audit."""
+    """Installs the hooks through the alias `_hostwait`. Importing `hostwait` starts the audit."""
     package = sys.modules["_hostwait"] = types.ModuleType("_hostwait")
     package.__path__ = [os.path.dirname(os.path.dirname(_HERE))]
     importlib.import_module("_hostwait.audit.protection.hooks").install()
 
 
-def _run_the_one_we_hide() -> None:
+def _run_shadowed_sitecustomize() -> None:
     others = [folder for folder in sys.path if os.path.abspath(folder) != _HERE]
     sys.path[:] = others
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
@@ -70,6 +70,6 @@ def _run_the_one_we_hide() -> None:
 if __name__ == "sitecustomize":
     if os.environ.get("HOSTWAIT_CHILDREN"):
         sys.meta_path.insert(0, _OnFirstImport())
-    _run_the_one_we_hide()
+    _run_shadowed_sitecustomize()
     if os.environ.get("HOSTWAIT_PROTECTION"):
         _protect_files()
