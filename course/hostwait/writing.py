@@ -35,4 +35,4 @@ def write_user_file(path: Path) -> Iterator[Path]:
 
 
 def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.new")
+    return path.with_name(f".{path.name[:60]}.new")

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from hostwait.audit.profiler import events
-from hostwait.audit.profiler.reader import read_profile
+from hostwait.audit.profiler.reader import read_run
 from hostwait.cli import main
 from hostwait.errors import UserError
 from hostwait.trace.records import Finding, FindingKind, Site, Unknown
@@ -47,7 +47,7 @@ def read(content):
     if isinstance(content, list):
         content = json.dumps({"traceEvents": content})
     Path("t.json").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_profile(Path("t.json"))
+    return read_run(Path("t.json")).traces[0]
 
 
 def audit(*args):
@@ -66,7 +66,7 @@ def audit(*args):
     ],
 )
 def test_recordings_from_real_gpus(shared, name, expected):
-    trace = read_profile(shared / "traces" / f"{name}.json.gz")
+    trace = read_run(shared / "traces" / f"{name}.json.gz").traces[0]
     assert Counter(f"{wait.scope} {wait.kind}" for wait in trace.waits) == expected
     assert "measured time" in trace.svg()
 
@@ -195,7 +195,7 @@ def test_an_export_reads_back_the_same(name):
     trace.unknown.append(Unknown("odd", Site("a.py", 8, "odd(x)")))
     trace.notes.append("A note.")
     trace.export_chrome_trace(name)
-    again = read_profile(Path(name))
+    again = read_run(Path(name)).traces[0]
     assert (again.waits, again.findings) == (trace.waits, trace.findings)
     assert list(again.launches) == list(trace.launches)
     assert again.svg() == trace.svg()

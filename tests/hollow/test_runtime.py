@@ -161,3 +161,18 @@ def test_the_waits_of_a_function_that_is_compiled_in_every_step_repeat(audit):
     assert (row["op"], row["count"], row["repeats"]) == ("torch.compile", 6, True)
     notes = " ".join(report["notes"])
     assert "2 one-off waits" in notes and "began to compile one function" in notes
+
+
+@pytest.mark.hollow
+def test_pytest_does_not_write_placeholders_over_a_checkpoint(cuda_python, tmp_path):
+    (tmp_path / "model.pt").write_text("trained")
+    (tmp_path / "test_model.py").write_text(
+        "import torch\n"
+        "def test_it(tmp_path):\n"
+        "    torch.save(torch.ones(2**20, device='cuda'), 'model.pt')\n"
+    )
+    options = "-p", "hostwait.audit.plugin", "--hostwait-hollow", "--junitxml=junit.xml"
+    done = cuda_python("-m", "pytest", *options, cwd=tmp_path)
+    assert "--hostwait-keep-files" in done.stdout, done.stdout + done.stderr
+    assert (tmp_path / "model.pt").read_text() == "trained"
+    assert "testsuite" in (tmp_path / "junit.xml").read_text()

@@ -5,17 +5,22 @@ pytest loads it wherever hostwait is installed, so it imports the rest of hostwa
 
 from __future__ import annotations
 
+import os
+import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
     from hostwait.audit.backends import Settings
+    from hostwait.audit.protection.session import Protection
 
 # This key is set only if the device is on for the whole pytest session.
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
+_PROTECTION: pytest.StashKey[Protection] = pytest.StashKey()
 _SUMMARY = pytest.StashKey[dict]()
 _MAX_LISTED_TESTS = 20  # Without -v.
 
@@ -31,6 +36,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--hostwait-hollow", action="store_true", help="the same, on torch's CUDA build with no GPU"
     )
     group.addoption("--hostwait-memory", metavar="SIZE", help="the device's memory, such as 24G")
+    group.addoption(
+        "--hostwait-keep-files",
+        action="store_true",
+        help="with --hostwait-hollow, let the tests change your files",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -39,11 +49,15 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     _turn_on(early_config, early_config.known_args_namespace)
 
 
+@pytest.hookimpl(tryfirst=True)  # Before the JUnit plugin reads its option.
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "max_waits(n): fail if the host waits more than n times")
     _turn_on(config, config.option)
     if _SETTINGS in config.stash:
         config.pluginmanager.register(_PytestReporter(), "hostwait-reporter")
+    if _PROTECTION in config.stash and getattr(config.option, "xmlpath", None):
+        report = Path(os.path.expandvars(config.option.xmlpath)).expanduser().resolve()
+        config.option.xmlpath = str(config.stash[_PROTECTION].real_path(report))
 
 
 def _turn_on(config: pytest.Config, options: Any) -> None:
@@ -55,11 +69,36 @@ def _turn_on(config: pytest.Config, options: Any) -> None:
     stack = ExitStack()
     try:
         settings = backends.choose(1, options.hostwait_hollow, options.hostwait_memory)
+        if options.hostwait_hollow and not options.hostwait_keep_files:
+            _protect_files(config, backends.prepare_caches(settings))
         stack.enter_context(backends.device(settings))
     except UserError as error:
         raise pytest.UsageError(str(error)) from None
     config.add_cleanup(stack.close)
     config.stash[_SETTINGS] = settings
+
+
+def _protect_files(config: pytest.Config, caches: list[Path]) -> None:
+    """On the hollow runtime, a test could write placeholders over a real checkpoint."""
+    from hostwait.audit.protection import hooks, session
+
+    if hooks.SETTINGS not in os.environ:  # It is set under an audit, and in xdist's workers.
+        # pytest's own folders stay writable.
+        temporary = Path(tempfile.gettempdir()).resolve().glob("pytest-of-*")
+        own = [each for each in temporary if not Path.cwd().is_relative_to(each)]
+        own += config.rootpath.glob(".pytest_cache")
+        config.stash[_PROTECTION] = session.protect(config.invocation_params.args, caches + own)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before pytest writes its own files.
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _PROTECTION in session.config.stash:
+        from hostwait.trace.run import AuditedRun, Process
+        from hostwait.trace.trace import Trace
+
+        session.config.stash[_PROTECTION].conclude(run := AuditedRun([Process(Trace())]))
+        for note in filter(None, [*run.traces[0].notes, run.failure]):
+            print(f"\n{note.replace('--keep-files', '--hostwait-keep-files')}")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -152,11 +152,6 @@ def read_run(path: Path) -> AuditedRun:
     return run
 
 
-def read_profile(path: Path) -> Timeline:
-    """Reads only the timeline, without building a log for replay."""
-    return _read(path, _Recording(path))
-
-
 def _read(path: Path, recording: _Recording) -> Timeline:
     on_host = [span for spans in recording.threads.values() for span in spans]
     if not (recording.extras or any(span.role == "call" for span in on_host)):
