@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.13.0
+QUICK_SUITES := cases capture
 
-.PHONY: learn test lint lessons trials conformance
+.PHONY: learn test test-hollow lint lessons trials conformance
 
 learn:  ## Set up, copy the lessons to my-course/ and open them
 	$(PYTHON) learn.py --torch '$(TORCH)'
 
-test: .venv/.dev  ## Set up, run the tests, and hold the notebooks to their stored outputs
+test: .venv/.dev  ## Set up, run the tests, and compare the notebooks with their stored outputs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope --nbval source tests
+
+# The first command installs torch's CUDA build in .venv-cuda/, unless HOSTWAIT_CUDA_ENV is set.
+test-hollow: .venv/.dev  ## Test the hollow runtime, and run a quick part of conformance. No GPU needed
+	$(PYTHON) tools/conformance.py --check $(QUICK_SUITES)
+	$(BIN)/pytest -n auto --maxprocesses 4 -m hollow tests/hollow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,9 +27,9 @@ lessons: .venv/.dev  ## After editing source/: store the outputs and regenerate 
 	$(BIN)/hostwait release $(LESSON)
 
 trials: .venv/.dev .venv-colab/.colab  ## The long tests that `make test` leaves out
-	$(BIN)/pytest -m trial
+	$(BIN)/pytest -m 'trial and not (gpu or hollow)'
 
-conformance:  ## Judge the rules on torch's CUDA build, in an environment of its own. No GPU needed
+conformance:  ## Compare the simulator with torch's CUDA build, and store the results. No GPU needed
 	$(PYTHON) tools/conformance.py $(ARGS)
 
 .venv/.course .venv/.dev .venv-colab/.colab: pyproject.toml

@@ -1,17 +1,19 @@
-"""Compares the simulator with torch's CUDA build, without a GPU. `--help` lists the suites.
+"""Compares the simulator with torch's CUDA build, with no GPU. `--help` lists the suites.
 
-This script only finds or creates the environment, and needs only Python. The comparison is in
-tests/conformance/judging/judge.py.
+This script only finds or installs the environment, which the hollow runtime's tests also use.
+It needs nothing but Python. The comparison is in tests/conformance/judging/judge.py.
 """
 
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VARIABLE = "HOSTWAIT_CUDA_ENV"
-REQUIREMENTS = ["torch==2.14.1", "expecttest", "numpy"]
+AUDIT = tomllib.loads((ROOT / "course" / "pyproject.toml").read_text())["project"]["dependencies"]
+REQUIREMENTS = ["torch==2.14.1", "expecttest", "pytest", "safetensors", *AUDIT]
 
 
 def named_environment(folder: Path) -> Path:
@@ -31,7 +33,7 @@ def default_environment(folder: Path) -> Path:
         print(f"Installing {wanted} in {folder.name}/. It takes about 6 GB.", flush=True)
         for command in (
             [sys.executable, "-m", "venv", folder],
-            [python, "-m", "pip", "install", *REQUIREMENTS],
+            [python, "-m", "pip", "install", "--no-cache-dir", *REQUIREMENTS],
         ):
             if subprocess.run(command).returncode:
                 sys.exit(f"That failed. Run it again, or name an environment in {VARIABLE}.")
@@ -41,7 +43,7 @@ def default_environment(folder: Path) -> Path:
 
 def main() -> None:
     if sys.platform != "linux":
-        sys.exit("The judge needs Linux. `make test` uses its stored verdicts on any system.")
+        sys.exit("This needs Linux. `make test` uses the stored verdicts on any system.")
     named = os.environ.get(VARIABLE)
     python = named_environment(Path(named)) if named else default_environment(ROOT / ".venv-cuda")
     path = os.pathsep.join(str(ROOT / folder) for folder in ("course", "tests"))

@@ -20,9 +20,11 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      # A runner guarantees 14 GB of disk, and torch's CUDA build needs 9 GB while it installs.
+      - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: bash .ci/run
 
-  # What a learner meets, set up as a learner would. Grading's sandbox is for Linux alone.
+  # The parts that a learner uses, installed as a learner would. The grading sandbox needs Linux.
   systems:
     name: ${{ matrix.os }}, Python ${{ matrix.python }}, torch ${{ matrix.torch }}
     runs-on: ${{ matrix.os }}
@@ -51,7 +53,7 @@ jobs:
       - run: python learn.py --torch "$TORCH" --no-launch
       - run: python learn.py --torch "$TORCH" --set-up dev
       - run: >-
-          "$PYTHON" -m pytest -n auto --dist loadscope -m "not browser and not trial"
+          "$PYTHON" -m pytest -n auto --dist loadscope -m "not (browser or trial or gpu or hollow)"
           tests/learner tests/checks tests/lessons tests/simulator
 
   # Every standalone lesson, on the IPython that Colab has.
@@ -65,7 +67,7 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: make .venv/.dev .venv-colab/.colab
-      - run: .venv/bin/pytest -m trial tests/learner/test_standalone.py
+      - run: .venv/bin/pytest -m "trial and not (gpu or hollow)" tests/learner/test_standalone.py
       - run: .venv/bin/hostwait release --standalone dist/standalone
       - uses: actions/upload-artifact@v4
         with:
@@ -73,7 +75,7 @@ jobs:
           path: dist/standalone
           if-no-files-found: error
 
-  # On a branch of their own, from which Colab and Kaggle can open them by address.
+  # Publishes the standalone lessons on their own branch, where Colab and Kaggle can open them.
   publish:
     if: github.event_name == 'push'
     needs: [test, standalone]

@@ -8,13 +8,14 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="session")
-def cuda_python():
+@pytest.fixture
+def cuda_python(request):
     """Runs the Python of the environment that has torch's CUDA build. docs/hollow.md sets it up."""
     folder = Path(os.environ.get("HOSTWAIT_CUDA_ENV") or ROOT / ".venv-cuda")
     python = folder.absolute() / "bin" / "python"
     if not python.exists():
-        pytest.skip("no environment with torch's CUDA build: run `make conformance` first")
+        stop = pytest.fail if request.node.get_closest_marker("hollow") else pytest.skip
+        stop(f"{folder} is not an environment with torch's CUDA build. Run `make test-hollow`.")
     path = os.pathsep.join(str(ROOT / name) for name in ("course", "tests"))
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "COLUMNS": "100"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # torch takes far longer to import.
@@ -33,8 +34,8 @@ def audit(cuda_python, tmp_path):
 
     def run(*args, source="", needs=""):
         check = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
-        if cuda_python("-c", check, "click", "jinja2", "ijson", *needs.split()).returncode:
-            pytest.skip(f"the environment with the CUDA build needs: click jinja2 ijson {needs}")
+        if needs and cuda_python("-c", check, *needs.split()).returncode:
+            pytest.skip(f"the environment with the CUDA build needs: {needs}")
         if source:
             (tmp_path / "train.py").write_text(f"import torch\n{source}\n")
             args = (*args, "train.py")

@@ -1,10 +1,10 @@
-"""Trials of what the hollow runtime's C code answers to torch, with the CUDA build."""
+"""Tests of what the hollow runtime's C code answers to torch, with the CUDA build."""
 
 import textwrap
 
 import pytest
 
-pytestmark = pytest.mark.trial
+pytestmark = pytest.mark.hollow
 START = "from hostwait import hollow\nhollow.start()\nimport torch\n"
 
 

@@ -79,7 +79,7 @@ def torchrun(audit, tmp_path):
     return run
 
 
-@pytest.mark.trial
+@pytest.mark.hollow
 @pytest.mark.parametrize(("nodes", "per_node"), [(1, 3), (8, 8)])
 def test_the_waits_of_the_last_rank_count(torchrun, nodes, per_node):
     body = """
@@ -95,7 +95,7 @@ def test_the_waits_of_the_last_rank_count(torchrun, nodes, per_node):
     assert done.returncode == 1
 
 
-@pytest.mark.trial
+@pytest.mark.hollow
 @pytest.mark.parametrize(
     ("body", "lines"),
     [
@@ -128,14 +128,14 @@ def test_a_job_that_would_hang_fails(torchrun, body, lines):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.trial
+@pytest.mark.hollow
 def test_a_crash_of_one_rank_is_not_called_a_hang(torchrun):
     done, report = torchrun("1 / (1 - rank)\ndist.barrier()")
     assert done.returncode == 1
     assert "hang" not in report["failure"] and "ZeroDivisionError" in done.stdout
 
 
-@pytest.mark.trial
+@pytest.mark.hollow
 def test_small_collectives_give_true_values(torchrun):
     body = """
     def check(tensor, expected):
@@ -170,7 +170,7 @@ def test_small_collectives_give_true_values(torchrun):
     assert (done.returncode, report["objections"]) == (0, []), done.stdout + done.stderr
 
 
-@pytest.mark.trial
+@pytest.mark.hollow
 def test_ranks_that_the_program_spawns_are_compared_too(audit):
     source = """
 import os, torch.distributed as dist

@@ -1,4 +1,4 @@
-"""Trials of the runtime and of `audit --hollow`, in the environment with the CUDA build."""
+"""Tests of the runtime and of `audit --hollow`, in the environment with the CUDA build."""
 
 import json
 from pathlib import Path
@@ -9,10 +9,10 @@ from audit import file_routes
 from audit.test_protection import snapshot
 from audit.test_readme import commands
 
-pytestmark = pytest.mark.trial
 HERE = Path(__file__).parent
 
 
+@pytest.mark.hollow
 def test_values_waits_and_memory(cuda_python):
     done = cuda_python(
         "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", HERE / "on_cuda.py"
@@ -20,6 +20,7 @@ def test_values_waits_and_memory(cuda_python):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.trial
 def test_a_value_that_is_called_true_is_the_cpus(cuda_python):
     done = cuda_python(HERE / "sweep.py")
     assert done.returncode == 0, done.stderr
@@ -29,6 +30,7 @@ def test_a_value_that_is_called_true_is_the_cpus(cuda_python):
     assert len(found["placeholder"]) < 10
 
 
+@pytest.mark.hollow
 def test_running_out_of_memory_still_gives_the_report(audit):
     done, report = audit(
         "--memory", "1G", source="x = torch.ones(2**27, device='cuda')\nx.repeat(4)"
@@ -40,6 +42,7 @@ def test_running_out_of_memory_still_gives_the_report(audit):
     assert report["peak_bytes"] == 2**29
 
 
+@pytest.mark.hollow
 def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(audit, tmp_path):
     source = (
         "torch.save(torch.ones(2**20, device='cuda'), 'model.pt')\n"
@@ -53,6 +56,7 @@ def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(a
     assert not (tmp_path / "model.pt").exists()
 
 
+@pytest.mark.hollow
 def test_no_route_changes_a_file(audit, tmp_path):
     for number in range(len(file_routes.ALL) + len(file_routes.LIBRARIES)):  # It may have more.
         file_routes.fill(tmp_path / "runs" / str(number))
@@ -69,6 +73,7 @@ def test_no_route_changes_a_file(audit, tmp_path):
     assert snapshot(tmp_path / "runs") == before
 
 
+@pytest.mark.trial
 def test_the_readmes_commands(cuda_python, tmp_path):
     for arguments in commands("cuda/bin/hostwait", tmp_path):
         done = cuda_python("-m", "hostwait", *arguments, cwd=tmp_path)
@@ -76,6 +81,7 @@ def test_the_readmes_commands(cuda_python, tmp_path):
         assert "The peak is" in done.stdout
 
 
+@pytest.mark.hollow
 def test_a_branch_on_a_placeholder_fails_the_gates(audit):
     source = "loss = torch.ones(2**20, device='cuda').sum()\nif loss.item() > 0:\n    loss.cpu()"
     for gate in ("--max-waits=9", "--memory=24G"):
@@ -85,6 +91,7 @@ def test_a_branch_on_a_placeholder_fails_the_gates(audit):
         assert "train.py:3" in objection["text"]
 
 
+@pytest.mark.hollow
 @pytest.mark.parametrize(("memory", "status"), [("24G", 1), ("80G", 0)])
 def test_a_mask_needs_the_memory_of_its_worst_case(audit, memory, status):
     source = "x = torch.randn(2**20, 1024, device='cuda')\nx[x[:, 0] > 0].repeat(1, 12)"
@@ -93,12 +100,14 @@ def test_a_mask_needs_the_memory_of_its_worst_case(audit, memory, status):
     assert "worst case" in done.stdout
 
 
+@pytest.mark.hollow
 def test_a_gate_fails_when_the_work_stays_on_the_host(audit):
     done, report = audit("--max-waits", "0", source="torch.ones(3).sum().item()")
     assert done.returncode == 1
     assert [objection["reason"] for objection in report["objections"]] == ["stayed-on-host"]
 
 
+@pytest.mark.hollow
 def test_pytest_holds_tests_to_their_limits(cuda_python, tmp_path):
     (tmp_path / "test_model.py").write_text(
         "import pytest, torch\n"
@@ -113,6 +122,7 @@ def test_pytest_holds_tests_to_their_limits(cuda_python, tmp_path):
     assert "1 failed, 1 passed" in done.stdout
 
 
+@pytest.mark.trial
 def test_the_simulator_lists_the_same_waits(cuda_python, tmp_path):
     found = []
     for source in ("simulator", "hollow"):
@@ -131,6 +141,7 @@ def test_the_simulator_lists_the_same_waits(cuda_python, tmp_path):
         assert f"`{name.partition('/')[2]}`" in documented, (name, both)
 
 
+@pytest.mark.hollow
 @pytest.mark.parametrize("caught", ["KeyError", "torch.OutOfMemoryError"])
 def test_memory_is_reported_at_the_failure_unless_the_program_went_on(audit, caught):
     source = (
@@ -148,6 +159,7 @@ def test_memory_is_reported_at_the_failure_unless_the_program_went_on(audit, cau
     assert not any(wait["in_library"] for wait in report["waits"])
 
 
+@pytest.mark.hollow
 def test_the_waits_of_a_function_that_is_compiled_in_every_step_repeat(audit):
     source = (
         "def backend(graph, inputs):\n"

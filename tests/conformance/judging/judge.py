@@ -46,8 +46,11 @@ def _is_stored(subject: Subject, verdicts: Verdicts) -> bool:
     return calls is not None and (isinstance(subject, Calls) or subject.key in calls)
 
 
-def judge(suite: str, pattern: str, resume: bool, verbose: bool) -> bool | None:
-    """Whether all is well, or None if there was nothing to judge."""
+def judge(suite: str, pattern: str, resume: bool, verbose: bool, check: bool) -> bool | None:
+    """Returns whether the suite passed, or None if no name matched.
+
+    With `check`, nothing is stored, and a verdict that differs from the stored one is a failure.
+    """
     if suite == "refusals":
         return refusals.survey(pattern, resume)
     everything = _subjects(suite)
@@ -57,30 +60,33 @@ def judge(suite: str, pattern: str, resume: bool, verbose: bool) -> bool | None:
     _prepare_to_fork(subjects)
     verdicts = Verdicts.load(suite)
     if verdicts.torch != torch.__version__:
-        if verdicts.torch and pattern:
-            print(f"{suite} was judged on torch {verdicts.torch}. Judge all of it again.")
+        if verdicts.torch and (pattern or check):
+            print(f"{suite} has the verdicts of torch {verdicts.torch}. Run all of it again.")
             return False
         verdicts = Verdicts(suite, torch.__version__)
     names = {subject.name for subject in everything}
     verdicts.subjects = {name: calls for name, calls in verdicts.subjects.items() if name in names}
     batch = 1 if suite.startswith("claims/") else BATCH
-    failures = 0
+    failures, should_save = 0, not check and suite != "reference"
 
     wanted = [subject for subject in subjects if not (resume and _is_stored(subject, verdicts))]
     try:
         results = isolated(lambda subject: subject.run(CUDA_BUILD), wanted, batch)
         for done, (subject, calls) in enumerate(zip(wanted, results, strict=True), 1):
-            if done % 100 == 0 and suite != "reference":
+            if done % 100 == 0 and should_save:
                 verdicts.save()
-                print(f"{suite}: judged {done} of {len(wanted)}", flush=True)
-            verdicts.subjects.pop(subject.name, None)
+                print(f"{suite}: ran {done} of {len(wanted)}", flush=True)
+            stored = verdicts.subjects.pop(subject.name, None)
             if not isinstance(calls, Failure):
                 verdicts.subjects[subject.name] = calls
+                if check and suite != "reference" and calls != stored:
+                    print(f"VERDICT CHANGED  {subject.name}: {stored} is now {calls}", flush=True)
+                    failures += 1
             elif not excuse(subject.name):
-                print(f"NOT JUDGED  {subject.name}\n{calls.reason}", flush=True)
+                print(f"NO VERDICT  {subject.name}\n{calls.reason}", flush=True)
                 failures += 1
     finally:
-        if suite != "reference":
+        if should_save:
             verdicts.save()
 
     judged = [subject for subject in subjects if subject.name in verdicts.subjects]
