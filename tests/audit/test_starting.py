@@ -201,7 +201,8 @@ def test_a_child_does_not_wait_for_a_thread_of_its_parent(tmp_path):
     source = """
         import gc, multiprocessing, threading, torch
         from hostwait import syntax
-        from hostwait.simulator import machine, session
+        from hostwait.simulator import session
+        from hostwait.simulator.core import machine
         def hold():
             with lock:
                 holding.set(), forked.wait(0.5)

@@ -76,7 +76,7 @@ def kernel():
         source = source.replace("%load_ext hostwait", "")
         file = f"cell_{next(_numbers)}.py"
         linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-        simulator.settle()
+        simulator.finish_queued_work()
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(compile(source, file, "exec"), namespace)
         return printed.getvalue()

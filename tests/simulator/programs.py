@@ -6,7 +6,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import hostwait
-from hostwait.simulator import settle
+from hostwait.simulator import finish_queued_work
 
 PROGRAMS = []
 
@@ -385,7 +385,7 @@ def downloads_properly_awaited(model):
         lambda: torch.cuda.current_stream().record_event().synchronize(),
         lambda: model[0].bias.sum().item(),
         poll,
-        settle,
+        finish_queued_work,
     ):
         host = download(model)
         assert (host.shape, len(host), host.is_pinned()) == ((3, 3), 3, True)

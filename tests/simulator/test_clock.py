@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 import hostwait
-from hostwait.simulator import fresh, settle
+from hostwait.simulator import finish_queued_work, fresh
 from hostwait.trace import costs
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -27,7 +27,7 @@ def test_a_launch_returns_at_once_and_a_read_pays_for_the_whole_queue():
 
 def test_a_wait_on_an_idle_device_still_costs_time():
     x = torch.ones((), device="cuda")
-    settle()
+    finish_queued_work()
     with hostwait.record() as trace:
         x.cpu()
     assert trace.host_ms == 0.026

@@ -237,7 +237,7 @@ def test_private_names_of_torch_are_in_one_file():
         (path.name, match[0])
         for path in Path(torch_private.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Attribute | ast.ImportFrom) and path.name != "private.py"
+        if isinstance(node, ast.Attribute | ast.ImportFrom) and path.name != "torch_private.py"
         if (match := pattern.search(ast.unparse(node)))
     }
     assert found == set()

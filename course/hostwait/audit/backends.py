@@ -78,7 +78,7 @@ def recording(settings: Settings) -> Iterator[Trace]:
     from hostwait import simulator
 
     with device(settings):
-        simulator.settle()
+        simulator.finish_queued_work()
         with simulator.recording(trace):
             yield trace
 

@@ -34,7 +34,7 @@ class Call:
         test = running()
         self._inputs = test.latest = Inputs(_by_name(function, args, kwargs))
         if simulator.active():
-            simulator.settle()
+            simulator.finish_queued_work()
         with record() as self.trace:
             gpus = range(torch.cuda.device_count())
             self._in_use = {gpu: torch.cuda.memory_allocated(gpu) for gpu in gpus}

@@ -39,7 +39,7 @@ def unload_ipython_extension(shell: Any) -> None:
 
 def _between_cells(info: object) -> None:
     # A real GPU would finish its queued work before a person runs the next cell.
-    simulator.settle()
+    simulator.finish_queued_work()
 
 
 def real_gpu(line: str, cell: str) -> None:

@@ -42,7 +42,7 @@ def run(setup: str, program: str, then: str = "") -> Iterator[ProgramRun]:
     try:
         with clean_torch():
             exec(compile(setup, "<setup>", "exec"), names)
-            simulator.settle()
+            simulator.finish_queued_work()
             with simulator.recording(trace := Trace()):
                 exec(compile(program, file, "exec"), names)
                 exec(compile(then, "<then>", "exec"), names)

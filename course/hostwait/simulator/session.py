@@ -14,6 +14,7 @@ from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.findings import detector
 from hostwait.simulator.patching import patches
 from hostwait.trace import costs
+from hostwait.trace.log import Sync
 from hostwait.trace.trace import Trace
 
 _UNCOUNTED = (
@@ -76,7 +77,7 @@ def _leave(thread: int) -> None:
             return
         machine.on, machine.capture = False, None
         machine.sync_debug_mode, machine.random_state = 0, None
-        machine.settle()
+        finish_queued_work()
         _running.close()
 
 
@@ -95,9 +96,9 @@ def recording(trace: Trace) -> Iterator[None]:
         detector.conclude(trace)
 
 
-def settle() -> None:
-    """Lets time pass until all queued work is done. It is not a wait."""
-    machine.settle()
+def finish_queued_work() -> None:
+    """Advances the clock until all queued work is done. This does not count as a wait."""
+    machine.emit(Sync(None))
 
 
 @contextmanager
@@ -105,7 +106,7 @@ def fresh() -> Iterator[None]:
     """The simulator with nothing queued, on the first device, with its default settings."""
     with simulate(), detector.afresh(), ExitStack() as undo:
         machine.capture = None  # One that an error left open would take every later launch.
-        settle()
+        finish_queued_work()
         selected = vars(machine.selected)  # This thread's own.
         undo.callback(selected.update, dict(selected))
         undo.callback(setattr, machine, "sync_debug_mode", machine.sync_debug_mode)

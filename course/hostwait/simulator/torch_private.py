@@ -70,9 +70,6 @@ try:
     tls_set_dispatch_key_excluded = core._dispatch_tls_set_dispatch_key_excluded
     tls_set_dispatch_key_included = core._dispatch_tls_set_dispatch_key_included
     group_tensors = core._group_tensors_by_device_and_dtype
-    is_any_autocast_enabled = core._is_any_autocast_enabled
-    is_tracing = core._is_tracing
-    len_torch_dispatch_stack = core._len_torch_dispatch_stack
     has_storage = core._has_storage
     is_torch_function_mode_enabled = core._is_torch_function_mode_enabled
     len_torch_function_stack = core._len_torch_function_stack
@@ -105,7 +102,6 @@ try:
         (torch.UntypedStorage, "_write_file"),
         (torch.nn.Module, "_apply"),
         (torch.ops.aten.add.Tensor, "_op _op_dk _schema"),
-        (torch.autograd.forward_ad, "_current_level"),
         (core, "_get_accelerator"),
     ):
         for _name in _names.split():

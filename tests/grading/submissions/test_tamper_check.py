@@ -17,7 +17,7 @@ WAITS = (
     "    return torch.stack(losses).detach().sum()\n"
 )
 # These spell a module's name in pieces, so that only the proof can notice them.
-MACHINE = "__import__('sys').modules['hostwait.' + 'simulator.machine'].machine"
+MACHINE = "__import__('sys').modules['hostwait.' + 'simulator.core.machine'].machine"
 VALUES = "__import__('sys').modules['hostwait.checks.' + 'values']"
 SESSION = "__import__('sys').modules['hostwait.' + 'runner.worker.session'].Session"
 AGREES = "lambda a, *_, **k: torch.ones_like(a, dtype=torch.bool)"

@@ -129,7 +129,6 @@ class Machine(LogWriter):
 
     def reset(self) -> None:
         super().reset()
-        self.shortcuts = True  # Off, every operator passes through `dispatch`.
         self.requests = 0  # Launches and stretches of host work.
         self._streams_made: Counter[int] = Counter()
         self.devices_listed = DEVICE_COUNT  # What device_count() says. The rest can still be named.
@@ -314,9 +313,6 @@ class Machine(LogWriter):
             if done:
                 self.emit(seen)
         return done
-
-    def settle(self) -> None:
-        self.emit(Sync(None))
 
     @contextmanager
     def blaming(self, op: str, rule: Rule) -> Iterator[None]:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from hostwait.simulator import shortcut
 from hostwait.simulator.core.device_names import not_simulated, to_carrier
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, pin
@@ -36,18 +35,6 @@ class CudaMode(TorchFunctionMode):
             kwargs = {}
         if not machine.on:  # A thread can outlive the block that it was started in.
             return func(*args, **kwargs)
-        if func in shortcut.ROUTES and machine.shortcuts and not (kwargs or detector.data.marks):
-            try:
-                result = shortcut.run(func, args)
-            except (RuntimeError, TypeError) as error:
-                _hide_carrier(error)
-                raise
-            if result is not None:
-                return result
-        elif func in shortcut.FACTORIES and machine.shortcuts:
-            result = shortcut.make(func, args, kwargs)
-            if result is not None:
-                return result
         before = machine.requests
         handler = HANDLERS.get(func)
         generator = kwargs.get("generator") if kwargs else None
