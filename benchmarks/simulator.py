@@ -1,5 +1,6 @@
-"""What the simulator costs, as ratios to its peers in one run: python benchmarks/simulator.py
+"""Measures how much the simulator slows down a training step: python benchmarks/simulator.py
 
+Each step runs on the simulated GPU, and on the CPU under a TorchDispatchMode that does nothing.
 Times are CPU times on one thread. The two sides take turns, and each keeps its best round.
 """
 
@@ -7,21 +8,21 @@ import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from multiprocessing import get_context
 from typing import Any
 
 import psutil
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import hostwait
 
-OPERATIONS = 1024  # Enough for a fair share of the work that is done on the log in batches.
+STEPS = 10  # In one round.
+ROUNDS = 15
 
-Workload = Callable[[str], Callable[[], object]]  # Given a device, prepares the code to time.
+Step = Callable[[], None]
 
 
 class BareMode(TorchDispatchMode):
@@ -29,66 +30,72 @@ class BareMode(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-SMALL_OPERATIONS: dict[str, Callable[[torch.Tensor], object]] = {
-    "x + x": lambda x: x + x,
-    "x * 2": lambda x: x * 2,
-    "x.add_(0)": lambda x: x.add_(0),
-    "x.sum()": lambda x: x.sum(),
-    "x[0]": lambda x: x[0],
-    "x @ x": lambda x: x @ x,
-    "zeros": lambda x: torch.zeros(4, device=x.device),
-}
-
-
-def repeated(
-    operation: Callable[[torch.Tensor], object], grad: bool = False, streams: bool = False
-) -> Workload:
-    def prepare(device: str) -> Callable[[], None]:
-        x = torch.ones(4, 4, device=device, requires_grad=grad)
-        if streams and device == "cuda":
-            torch.cuda.Stream()  # From now on every launch is searched for races.
-
-        def run() -> None:
-            for _ in range(OPERATIONS):
-                operation(x)
-
-        return run
-
-    return prepare
-
-
-def mnist_step(device: str) -> Callable[[], None]:
-    """The network and optimizer of pytorch/examples' mnist, at batch 64."""
-    features = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
-    head = [nn.Linear(9216, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 10), nn.LogSoftmax(1)]
-    model = nn.Sequential(*features, nn.Dropout(0.25), nn.Flatten(), *head).to(device)
-    optimizer = torch.optim.Adadelta(model.parameters())
-    images, labels = torch.randn(64, 1, 28, 28), torch.randint(10, (64,))
+def training_step(
+    model: nn.Module, optimizer: Callable[..., torch.optim.Optimizer], batch: torch.Tensor
+) -> Step:
+    # CUDA's default is foreach=True and the CPU's is False. Both sides must run the same operators.
+    update = optimizer(model.to(batch.device).parameters(), lr=1e-3, foreach=True)
 
     def step() -> None:
-        optimizer.zero_grad()
-        F.nll_loss(model(images.to(device)), labels.to(device)).backward()
-        optimizer.step()
+        update.zero_grad()
+        model(batch).square().mean().backward()
+        update.step()
 
     return step
 
 
-def compare(
-    name: str, workload: Workload, peer: Callable[[], AbstractContextManager], rounds: int
-) -> None:
-    best = {"cpu": float("inf"), "cuda": float("inf")}
-    for _ in range(rounds):
-        for device, context in (("cpu", peer), ("cuda", hostwait.record)):
-            with context():
-                run = workload(device)
-                run()
-                start = time.process_time()
-                run()
-                if device == "cuda":
-                    hostwait.clock_ms()  # Reads what is left of the log.
-                best[device] = min(best[device], time.process_time() - start)
-    ours, theirs = best["cuda"], best["cpu"]
-    print(f"  {name:12} {ours * 1e3:7.1f} ms / {theirs * 1e3:6.1f} ms = {ours / theirs:.2f}")
+def transformer(device: str) -> Step:
+    layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+    return training_step(layer, torch.optim.AdamW, torch.randn(8, 32, 64, device=device))
+
+
+def mlp(device: str) -> Step:
+    layers = [nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)]
+    batch = torch.randn(32, 32, device=device)
+    return training_step(nn.Sequential(*layers), torch.optim.SGD, batch)
+
+
+def cnn(device: str) -> Step:
+    features = [nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 16, 3), nn.ReLU()]
+    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(16 * 11 * 11, 10))
+    return training_step(model, torch.optim.Adam, torch.randn(16, 1, 28, 28, device=device))
+
+
+def two_streams(device: str) -> Step:
+    """Uploads chunks on a second stream and multiplies them. The simulator searches for races."""
+    weight, chunks = torch.randn(128, 128, device=device), torch.randn(8, 64, 128)
+    side = torch.cuda.Stream() if device == "cuda" else None
+
+    def step() -> None:
+        total = torch.zeros((), device=device)
+        for chunk in chunks:
+            with side or nullcontext():
+                uploaded = chunk.to(device, non_blocking=True, copy=True)
+            if side:
+                torch.cuda.current_stream().wait_stream(side)
+                uploaded.record_stream(torch.cuda.current_stream())
+            total += (uploaded @ weight).relu().sum()
+        total.item()
+
+    return step
+
+
+def time_per_step(workload: Callable[[str], Step], device: str) -> float:
+    with hostwait.record() if device == "cuda" else BareMode():
+        step = workload(device)
+        step()  # The first step creates the optimizer's state.
+        start = time.process_time()
+        for _ in range(STEPS):
+            step()
+        if device == "cuda":
+            hostwait.clock_ms()  # Processes the log entries that are still pending.
+        return (time.process_time() - start) / STEPS
+
+
+def compare(workload: Callable[[str], Step]) -> str:
+    rounds = [[time_per_step(workload, d) for d in ("cuda", "cpu")] for _ in range(ROUNDS)]
+    simulated, bare = map(min, zip(*rounds, strict=True))
+    return f"{simulated * 1e3:6.2f} ms / {bare * 1e3:5.2f} ms = {simulated / bare:.2f}"
 
 
 def long_run(statement: str, count: int) -> str:
@@ -113,13 +120,9 @@ def main() -> None:
     count = parser.parse_args().operations
     torch.set_num_threads(1)
     print(f"torch {torch.__version__}")
-    print(f"{OPERATIONS} small operations, recorded / under a bare TorchDispatchMode (target: 2.5)")
-    for name, operation in SMALL_OPERATIONS.items():
-        compare(name, repeated(operation), BareMode, rounds=10)
-    compare("with a graph", repeated(lambda x: x * 2, grad=True), BareMode, rounds=10)
-    compare("two streams", repeated(lambda x: x * 2, streams=True), BareMode, rounds=10)
-    print("One training step, recorded / on the plain CPU (target: 1.3)")
-    compare("mnist", mnist_step, nullcontext, rounds=8)
+    print("One step, recorded / under a bare TorchDispatchMode (target for the transformer: 2.0)")
+    for workload in (transformer, mlp, cnn, two_streams):
+        print(f"  {workload.__name__:12} {compare(workload)}")
     if count:
         print(f"{count:,} operations, recorded (target: 100 MB a million, and equal quarters)")
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
