@@ -89,16 +89,12 @@ def user_frame() -> FrameType | None:
     return next((frame for frame in frames() if not is_library(frame.f_code.co_filename)), None)
 
 
-def here(frame: FrameType | None = None) -> Site:
+def here() -> Site:
     """The innermost line that the user wrote, and the library function that it called.
 
     A thread that a library started has no such line. It gets the library's innermost line.
     """
-    frame = frame or sys._getframe(1)
-    # Fast path: usually this is the user's frame, and then it alone makes up the cache key.
-    known = _sites.get((id(frame.f_code), frame.f_lasti))
-    if known is not None and _roles.get(frame.f_code.co_filename) == _USER:
-        return known[0]
+    frame = sys._getframe(1)
     key = _stack_key(frame)
     return (_sites.get(key) or _cache_site(key, frame))[0]
 

@@ -25,14 +25,14 @@ from hostwait.trace.records import Site
 _make_shell = torch_private.make_wrapper_subclass
 _get_data = TensorBase.data.__get__  # type: ignore[attr-defined]
 _set_data = TensorBase.data.__set__  # type: ignore[attr-defined]
-_OWN_ATTRIBUTES = ("_payload", "_index", "_allocation", "_is_part", "_replaced")
+_OWN_ATTRIBUTES = ("_payload", "_index", "_allocation", "_view_layout", "_replaced")
 
 
 class DeviceTensor(torch.Tensor):
     _payload: torch.Tensor
     _index: int
     _allocation: Allocation
-    _is_part = False  # Whether it may cover less than all of its allocation.
+    _view_layout: View | None = None  # Set if the tensor may cover only part of its allocation.
     _replaced: tuple[int, Site] | None = None  # The last assignment to `.data`.
     __torch_function__ = torch_private.disabled_torch_function_impl
 
@@ -151,15 +151,10 @@ def wrap(
     site: Site | None = None,
 ) -> DeviceTensor:
     """Puts a host tensor on a device, as a view of `allocation` or else in new memory."""
+    shape, strides, offset = payload.shape, payload.stride(), payload.storage_offset()
+    dtype, device = payload.dtype, BACKING_DEVICES[index]
     tensor: Any = _make_shell(
-        DeviceTensor,
-        payload.shape,
-        payload.stride(),
-        payload.storage_offset(),
-        None,
-        payload.dtype,
-        torch.strided,
-        BACKING_DEVICES[index],
+        DeviceTensor, shape, strides, offset, None, dtype, torch.strided, device
     )
     tensor._payload = payload
     tensor._index = index
@@ -167,7 +162,7 @@ def wrap(
         tensor._allocation = Allocation(machine.memory[index], payload.nbytes, site)
     else:
         tensor._allocation = allocation
-        tensor._is_part = True
+        tensor._view_layout = dtype.itemsize, offset, tuple(shape), strides
         if payload.is_conj():
             torch_private.set_conj(tensor, True)
         if payload.is_neg():
@@ -185,7 +180,7 @@ def refresh(tensor: DeviceTensor) -> None:
     ):
         with torch_private.DisableTorchDispatch(), torch.inference_mode(tensor.is_inference()):
             _set_data(tensor, wrap(payload, tensor._index, tensor._allocation))
-        tensor._is_part = True
+        tensor._view_layout = layout_of(payload)
         tensor._allocation.grow(payload.untyped_storage().nbytes())
 
 
@@ -216,15 +211,14 @@ def regions(tensors: Iterable[Any]) -> Regions:
     found: list[tuple[int, View | None]] = []
     for tensor in tensors:
         if type(tensor) is DeviceTensor:
-            view = _view_of(tensor._payload) if tensor._is_part else None
-            found.append((tensor._allocation.block, view))
+            found.append((tensor._allocation.block, tensor._view_layout))
         elif isinstance(tensor, torch.Tensor) and is_pinned(tensor):
             machine.expect_races()
-            found.append((vars(tensor.untyped_storage())["_pinned_block"], _view_of(tensor)))
+            found.append((vars(tensor.untyped_storage())["_pinned_block"], layout_of(tensor)))
     return tuple(found)
 
 
-def _view_of(tensor: Any) -> View:
+def layout_of(tensor: Any) -> View:
     with DisableTorchFunction():
         return tensor.itemsize, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
 
@@ -252,7 +246,7 @@ def assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
             tensor._payload = value._payload.detach()
             tensor._index = value._index
             tensor._allocation = value._allocation
-            tensor._is_part = value._is_part
+            tensor._view_layout = value._view_layout
 
 
 def _transplant(tensor: torch.Tensor, value: torch.Tensor) -> None:

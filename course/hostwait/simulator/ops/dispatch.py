@@ -1,7 +1,6 @@
 """Runs an ATen operator for the simulated device: checks it, computes it, and accounts for it."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
@@ -13,7 +12,7 @@ from hostwait.rules import Rule, general
 from hostwait.simulator import torch_private
 from hostwait.simulator.core.device_names import HOST, index_of, not_simulated
 from hostwait.simulator.core.machine import Allocation, machine
-from hostwait.simulator.core.tensor import DeviceTensor, refresh, regions, wrap
+from hostwait.simulator.core.tensor import DeviceTensor, layout_of, refresh, regions, wrap
 from hostwait.simulator.distributed import gloo
 from hostwait.simulator.findings import data, detector, graph
 from hostwait.simulator.ops import autocast, placement, transfers
@@ -25,6 +24,7 @@ from hostwait.simulator.torch_private import (
     simple_registry,
 )
 from hostwait.trace import costs, sites
+from hostwait.trace.records import Site
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
@@ -74,17 +74,14 @@ def _runner(operator: Operator) -> Runner:
         return _lack_kernel
     if operator.op.namespace == "c10d":
         return _collective
-    if operator.name == "_pack_padded_sequence":
-        return _pack
-    if operator.name == "set_":
-        return _rebind
-    if operator.name == "_to_copy":
-        return transfers.to_copy
-    if operator.name == "copy_":
-        return transfers.copy_into
-    if operator.name == "_local_scalar_dense":
-        return _read_scalar
-    return _view if operator.is_view else _compute
+    special: dict[str, Runner] = {
+        "_pack_padded_sequence": _pack,
+        "set_": _rebind,
+        "_to_copy": transfers.to_copy,
+        "copy_": transfers.copy_into,
+        "_local_scalar_dense": _read_scalar,
+    }
+    return special.get(operator.name, _view if operator.is_view else _compute)
 
 
 def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
@@ -138,7 +135,7 @@ def _rebind(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         )
     else:
         tensor._allocation = source._allocation
-    tensor._is_part = True
+    tensor._view_layout = layout_of(tensor._payload)  # `refresh` updates it if it changes.
     return _compute(operator, args, kwargs)
 
 
@@ -192,7 +189,7 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         moved += tensor.nbytes
         if tensor._index != index:
             mixed = True
-        if tensor.is_complex():
+        if tensor.dtype.is_complex:
             _honour_lazy_signs()
     if operator.name in _INDEXING:
         transfers.prepare_indexing(operator, args)
@@ -206,7 +203,7 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
 
     values = operator.call(*host_args, **host_kwargs)
 
-    site = sites.here(sys._getframe(2))  # Past `dispatch`.
+    site = sites.here()
     outputs: list[Tensor] = []
     if operator.written:
         result = _after_writing(operator, args, kwargs, values, index, outputs)
@@ -215,7 +212,7 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         outputs.append(result)
         moved += values.nbytes
     else:
-        result = _wrap_all(values, index)
+        result = _wrap_all(values, index, None, site)
         outputs += graph.tensors_in([result])
 
     if not operator.launches:
@@ -257,11 +254,12 @@ def _after_writing(
             if isinstance(tensor, DeviceTensor):
                 written[id(tensor._payload)] = tensor
                 outputs.append(tensor)
-                refresh(tensor)
-                if operator.name.startswith("_foreach_") and not tensor.is_inference():
-                    torch.autograd.graph.increment_version(tensor)  # Their kernels do it on CUDA.
+                if not operator.is_foreach_in_place:  # Those never change a shape.
+                    refresh(tensor)
             elif tensor is not None:
                 written[id(tensor)] = tensor
+    if operator.is_foreach_in_place:  # On CUDA their kernels do this.
+        torch.autograd.graph.increment_version(x for x in outputs if not x.is_inference())
     if isinstance(values, tuple):
         return tuple(
             written[id(value)] if id(value) in written else _wrap_all(value, index)
@@ -286,9 +284,11 @@ def _unwrap(values: Any, inputs: list[DeviceTensor], strangers: list[Tensor]) ->
     return unwrapped
 
 
-def _wrap_all(values: Any, index: int, allocation: Allocation | None = None) -> Any:
+def _wrap_all(
+    values: Any, index: int, allocation: Allocation | None = None, site: Site | None = None
+) -> Any:
     if isinstance(values, Tensor):
-        return wrap(values, index, allocation)
+        return wrap(values, index, allocation, site)
     if isinstance(values, list | tuple):
-        return type(values)([_wrap_all(value, index, allocation) for value in values])
+        return type(values)([_wrap_all(value, index, allocation, site) for value in values])
     return values

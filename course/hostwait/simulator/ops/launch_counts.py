@@ -74,18 +74,22 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 def laid_out_alike(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and _steps(first) == _steps(second) and is_dense(first)
+    same_strides = first.stride() == second.stride() or _steps(first) == _steps(second)
+    return same_strides and first.shape == second.shape and is_dense(first)
 
 
 def _alike(lists: Sequence[Sequence[Tensor]], across_dtypes: bool = False) -> bool:
-    model = lists[0][0]
-    return all(
-        tensor.device == model.device
-        and tensor.dtype == (tensors[0] if across_dtypes else model).dtype
-        and laid_out_alike(tensor, twin)
-        for tensors in lists
-        for tensor, twin in zip(tensors, lists[0], strict=True)
-    )
+    device = lists[0][0].device
+    for tensors in lists:
+        dtype = (tensors if across_dtypes else lists[0])[0].dtype
+        for tensor, first in zip(tensors, lists[0], strict=True):
+            if (
+                tensor.device != device
+                or tensor.dtype != dtype
+                or not laid_out_alike(tensor, first)
+            ):
+                return False
+    return True
 
 
 def _tensor_lists(args: Sequence[Any]) -> list[Sequence[Tensor]]:

@@ -137,6 +137,7 @@ class Operator:
             if argument.alias_info is not None and argument.alias_info.is_write
         ]
         self.is_view = op.is_view or name in _UNDECLARED_VIEWS
+        self.is_foreach_in_place = name.startswith("_foreach_") and name.endswith("_")
         self.is_composite = op.namespace != "prim" and is_composite(op.name())
         self.host_time = 0.0 if name in _TIMELESS else costs.DISPATCH
         self.launches = not (

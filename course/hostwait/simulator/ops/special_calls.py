@@ -21,6 +21,7 @@ from hostwait.simulator.core.tensor import (
     DeviceTensor,
     assign_data,
     is_pinned,
+    layout_of,
     pin,
     regions,
     unobserved,
@@ -235,7 +236,7 @@ def _reshape_in_place(func: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -
     view = getattr(tensor, func.__name__.removesuffix("_"))(*args, **kwargs)
     torch_private.swap_tensor_impl(tensor, view)
     tensor._payload, view._payload = view._payload, tensor._payload
-    tensor._is_part = True
+    tensor._view_layout = layout_of(tensor._payload)
     torch.autograd.graph.increment_version(tensor)
     return tensor
 
