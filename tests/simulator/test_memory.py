@@ -10,7 +10,7 @@ import hostwait
 from hostwait import simulator
 from hostwait.render.timeline.memory import MemoryPicture
 from hostwait.simulator.core.memory import Memory
-from hostwait.simulator.memory_stats import MIB
+from hostwait.simulator.core.memory_stats import MIB
 from hostwait.trace.analysis.memory import usage
 from hostwait.trace.log import Allocate, Free, HostTask, Log
 from hostwait.trace.records import Site

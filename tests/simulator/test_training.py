@@ -97,10 +97,10 @@ def test_the_autocast_lists_agree_with_torchs_header():
 
     vendor = {"cudnn_convolution", "cudnn_convolution_transpose", "_cudnn_rnn", "miopen_rnn"}
     assert listed("LOWER_PRECISION_FP") == autocast.LOWER_PRECISION - vendor
-    assert listed("FP32_SET_OPT_DTYPE") == autocast.FLOAT32_UNLESS_TOLD
+    assert listed("FP32_SET_OPT_DTYPE") == autocast.FLOAT32_BY_DEFAULT
     assert listed("PROMOTE") == autocast.WIDEST
     rest = {op.overloadpacket.__name__ for op in registered_for("AutocastCUDA")}
-    rest -= autocast.LOWER_PRECISION | autocast.FLOAT32_UNLESS_TOLD | autocast.WIDEST
+    rest -= autocast.LOWER_PRECISION | autocast.FLOAT32_BY_DEFAULT | autocast.WIDEST
     assert rest - {"norm", "binary_cross_entropy", "linalg_matrix_sqrth"} == listed("FP32")
 
 

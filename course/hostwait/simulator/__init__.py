@@ -1,4 +1,7 @@
-"""The simulated GPU. docs/simulator.md says how it works."""
+"""The simulated GPU: it computes on the CPU, and logs what a real GPU would do and when.
+
+Start with session.py, which turns it on, and then ops/dispatch.py. docs/simulator.md has a map.
+"""
 
 from hostwait.simulator.core.tensor import host_copy
 from hostwait.simulator.session import (

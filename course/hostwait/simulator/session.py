@@ -1,16 +1,13 @@
-"""Turning the simulator on and off, and moving its clock by hand."""
+"""Turns the simulator on and off, and has the functions that read and advance its clock."""
 
 import math
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import torch
-
 from hostwait import forks
 from hostwait.simulator import torch_private
 from hostwait.simulator.core.machine import Selection, machine
-from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.findings import detector
 from hostwait.simulator.patching import patches
 from hostwait.trace import costs
@@ -23,11 +20,8 @@ _UNCOUNTED = (
 )
 
 _switch = threading.RLock()
-_threads: list[int] = []  # One for each open block, oldest first.
+_threads: list[int] = []  # The thread of each open `simulate` block, oldest first.
 _running = ExitStack()
-
-machine.grad_enabled = torch.is_grad_enabled
-Memory.error = torch.OutOfMemoryError
 
 
 def active() -> bool:
@@ -36,9 +30,13 @@ def active() -> bool:
 
 @contextmanager
 def simulate() -> Iterator[None]:
-    """Makes "cuda" exist inside the block: two simulated GPUs that compute on the CPU.
+    """Provides two simulated GPUs as "cuda" inside a `with` block. Takes no arguments.
 
-    Blocks nest, and threads share one machine. It is off again when the last block has ended.
+    Values are computed on the CPU. Blocks can be nested, and all threads share the same GPUs.
+
+    Example:
+        with hostwait.simulate():
+            x = torch.ones(3, device="cuda")
     """
     with ExitStack() as undo:
         with _switch:
@@ -63,7 +61,7 @@ def _start() -> None:
     machine.reset()
     with ExitStack() as undo:
         undo.enter_context(patches.applied())
-        undo.enter_context(detector.afresh())
+        undo.enter_context(detector.isolated())
         _running.push(undo.pop_all())
     machine.on = True
 
@@ -84,7 +82,8 @@ def _leave(thread: int) -> None:
 @contextmanager
 def recording(trace: Trace) -> Iterator[None]:
     """Writes what happens in the block to `trace`."""
-    with simulate(), machine.recording(trace):
+    with simulate(), machine.writing(trace):
+        trace.notes = list(machine.notes)
         if machine.traces == [trace]:
             detector.forget_steps()
         # After any other exception, a graph may be unused only because its step was cut short.
@@ -103,11 +102,11 @@ def finish_queued_work() -> None:
 
 @contextmanager
 def fresh() -> Iterator[None]:
-    """The simulator with nothing queued, on the first device, with its default settings."""
-    with simulate(), detector.afresh(), ExitStack() as undo:
-        machine.capture = None  # One that an error left open would take every later launch.
+    """Runs a block with nothing queued, on the first device, and with default settings."""
+    with simulate(), detector.isolated(), ExitStack() as undo:
+        machine.capture = None  # A capture left open by an error would take every later launch.
         finish_queued_work()
-        selected = vars(machine.selected)  # This thread's own.
+        selected = vars(machine.selected)  # The selection of this thread.
         undo.callback(selected.update, dict(selected))
         undo.callback(setattr, machine, "sync_debug_mode", machine.sync_debug_mode)
         undo.callback(setattr, machine, "random_state", machine.random_state)
@@ -120,7 +119,7 @@ def fresh() -> Iterator[None]:
 
 
 def list_devices(count: int) -> None:
-    """Has `device_count()` answer `count` until the simulator is turned off."""
+    """Makes `device_count()` return `count` until the simulator is turned off."""
     machine.devices_listed = count
 
 
@@ -132,18 +131,30 @@ def size_devices(size: int) -> None:
 
 
 def clock_ms() -> float:
-    """The host's simulated clock, in milliseconds. Reading it does not wait for the device."""
+    """Returns the host's simulated time in milliseconds. Takes no arguments, and does not wait.
+
+    Example:
+        start = hostwait.clock_ms()
+    """
     _require_simulator("clock_ms")
     return machine.now / 1000
 
 
 def host_work(ms: float, label: str = "host work") -> None:
-    """Keeps the host busy for `ms` simulated milliseconds, as loading a batch would."""
+    """Keeps the host (CPU) busy for `ms` simulated milliseconds, shown as `label` in the timeline.
+
+    Example:
+        hostwait.host_work(5, "load batch")
+    """
     machine.spend(_duration("host_work", ms), label)
 
 
 def device_work(ms: float, label: str = "kernel") -> None:
-    """Launches one kernel that runs for `ms` simulated milliseconds on the current stream."""
+    """Launches a kernel named `label` that takes `ms` simulated milliseconds on the current stream.
+
+    Example:
+        hostwait.device_work(10, "forward")
+    """
     machine.launch(label, machine.selected.device, _duration("device_work", ms))
 
 

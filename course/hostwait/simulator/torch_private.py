@@ -1,4 +1,4 @@
-"""Every private name of torch that the simulator relies on. A new torch can break it only here."""
+"""Every private name of torch that the simulator uses, so that a missing one fails at import."""
 
 import warnings
 from collections.abc import Iterator
@@ -27,11 +27,6 @@ def warn_if_untested(stacklevel: int) -> None:
         advice = "It may fail, or report the wrong waits. Install one of those versions to be sure."
         warnings.warn(f"{fact} {advice}", stacklevel=stacklevel + 1)
 
-
-_FACT = (
-    _untested()
-    or f"hostwait's simulated GPU cannot run on this build of torch {torch.__version__}."
-)
 
 try:
     from torch._C import DisableTorchFunction as DisableTorchFunction
@@ -72,7 +67,6 @@ try:
     group_tensors = core._group_tensors_by_device_and_dtype
     has_storage = core._has_storage
     is_torch_function_mode_enabled = core._is_torch_function_mode_enabled
-    len_torch_function_stack = core._len_torch_function_stack
     parse_to = core._nn._parse_to
     cross_entropy_loss = core._nn.cross_entropy_loss
     set_conj = core._set_conj
@@ -95,7 +89,7 @@ try:
         for module in ("torch.optim.optimizer", "torch.utils._foreach_utils")
     ]
 
-    # These are used where they are needed, as methods or by name. Here they are only looked for.
+    # Other modules use these as attributes. Here we only check that they exist.
     for _owner, _names in (
         (torch.Tensor, "_base _is_view _use_count _version"),
         (torch.library.Library, "_destroy"),
@@ -108,10 +102,18 @@ try:
             getattr(_owner, _name)
 except (AttributeError, ImportError) as error:
     _newest = TESTED[1]
+    _cause = f"hostwait's simulated GPU cannot run on this build of torch {torch.__version__}."
     raise ImportError(
-        f"{_FACT} It lacks something that the simulator needs ({error}). "
+        f"{_untested() or _cause} It lacks something that the simulator needs ({error}). "
         f'Run `pip install "torch=={_newest[0]}.{_newest[1]}.*"`, or update hostwait.'
     ) from error
+
+
+def set_function_modes(modes: list[Any]) -> None:
+    for _ in get_current_function_mode_stack():
+        pop_mode()
+    for mode in modes:
+        push_mode(mode)
 
 
 def compiler_stance() -> str:
@@ -120,7 +122,7 @@ def compiler_stance() -> str:
 
 @contextmanager
 def listed_as_nccl(group: Any) -> Iterator[None]:
-    """Enters a group in the tables from which torch.distributed answers questions about it."""
+    """Registers a group as NCCL in torch.distributed's tables of backends and ranks."""
     world = import_module("torch.distributed.distributed_c10d")._world
     world.pg_map[group] = "nccl", None
     world.pg_group_ranks[group] = {rank: rank for rank in range(group.size())}

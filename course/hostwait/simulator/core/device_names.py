@@ -1,22 +1,23 @@
-"""The simulated devices' two names: Python says "cuda", and C++ says "lazy".
+"""Converts between a simulated device's two names: "cuda" in Python, and "lazy" in C++.
 
-A CPU build of torch refuses to make a tensor that claims CUDA. The built-in lazy device type is
-always compiled in, has no kernels of its own, and runs backward on the calling thread.
+A CPU build of torch cannot make a CUDA tensor, so torch's "lazy" type is the backing device. It is
+in every build, has no kernels of its own, and runs backward on the calling thread.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
 
 from hostwait.simulator.core.machine import DEVICE_COUNT, machine
 
 HOST = torch.device("cpu")
-SHOWN = [torch.device("cuda", index) for index in range(DEVICE_COUNT)]
+CUDA_DEVICES = [torch.device("cuda", index) for index in range(DEVICE_COUNT)]
 BACKING_DEVICES = [torch.device("lazy", index) for index in range(DEVICE_COUNT)]
 
 
-class StandIn(type):
-    """For a class that replaces one of torch's, and makes an object of any class in its `kinds`."""
+class ReplacementType(type):
+    """Metaclass for a replacement of a torch class. `isinstance` accepts any of its `kinds`."""
 
     kinds: tuple[type, ...]
 
@@ -47,7 +48,7 @@ def index_of(device: Any) -> int | None:
 
 
 def chosen_index(device: Any = None) -> int:
-    """The device that an argument of a torch.cuda function means."""
+    """The index for a torch.cuda function's `device` argument. None means the current device."""
     is_current = device is None or (type(device) is int and device < 0)
     index = machine.selected.device if is_current else index_of(device)
     if index is None:
@@ -55,10 +56,19 @@ def chosen_index(device: Any = None) -> int:
     return index
 
 
-def to_carrier(device: Any) -> Any:
+def to_backing_device(device: Any) -> Any:
     index = index_of(device)
     return device if index is None else BACKING_DEVICES[index]
 
 
 def not_simulated(what: str, instead: str = "Run this part on a real GPU.") -> NotImplementedError:
     return NotImplementedError(f"The simulated GPU does not support {what}. {instead}")
+
+
+def refusing(*message: str) -> Callable[..., NoReturn]:
+    """A function that takes any arguments and raises `not_simulated(*message)`."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise not_simulated(*message)
+
+    return refuse

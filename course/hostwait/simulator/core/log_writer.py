@@ -1,7 +1,7 @@
-"""The machine's log, and the clock and the race finder that read it.
+"""Appends entries to the log, and passes them to the clock and the race finder.
 
-Reading entries in batches takes half the time of reading each as it comes. So launches, allocations
-and frees wait in `pending` until there are many, or until somebody asks for a time or a trace.
+Batches take half the time of single entries. So launches, allocations and frees are buffered in
+`pending` until there are many, or until the program asks for a time or a trace.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ from hostwait.trace.replay import Clock
 from hostwait.trace.trace import Trace
 
 _BATCH = 256
-_MOST_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.
-_FORGOTTEN = f"Only the last {MOST_VIEWS:,} views of a tensor that a stream used are compared."
+_MAX_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.
+_TOO_MANY_VIEWS = f"Only the last {MOST_VIEWS:,} views of a tensor that a stream used are compared."
 _UNSEEN_READS = (
     "This copy goes to memory that an earlier NumPy array can read, and such reads are not seen. "
     "Call .numpy() after you have waited for the copy."
@@ -35,7 +35,7 @@ _SELECTS_A_STREAM = re.compile(r"(?:cuda\.stream\(|^with )(?:self\.)?([\w.\[\]]+
 class LogWriter:
     def __init__(self) -> None:
         self._new_lock()
-        forks.renewing(self._new_lock)  # A DataLoader forks, whoever holds the lock.
+        forks.renewing(self._new_lock)  # A DataLoader can fork while the lock is held.
         self.reset()
 
     def _new_lock(self) -> None:
@@ -45,17 +45,18 @@ class LogWriter:
     def reset(self) -> None:
         self.log = Log()
         self.clock = Clock()
-        self.races = Races(self._report_race, partial(self.doubt_race, why=_FORGOTTEN))
+        on_unknown = partial(self.report_unknown_race, why=_TOO_MANY_VIEWS)
+        self.races = Races(self._report_race, on_unknown)
         self.traces = self.clock.traces
         # Any thread, and the garbage collector, may append to this at any moment.
         self.pending: list[Entry] = []
         self.batch = _BATCH
-        self.has_streams = False  # Besides the default ones.
+        self.has_streams = False  # Whether any stream but the default ones is in use.
         self.stream_names: dict[Stream, str] = {}
         self._may_race = False
-        # Each looks for a write to pinned memory that torch did not see, and says if it is through.
-        self.watches: deque[Callable[..., bool]] = deque()
-        # Downloads that an earlier NumPy array can read unseen, by block, each with its line.
+        # Each checks one upload for a write through NumPy, and returns True when it is finished.
+        self.numpy_checks: deque[Callable[..., bool]] = deque()
+        # The line of each download whose target an existing NumPy array can read, by block.
         self.unseen_reads: dict[int, Site] = {}
 
     @property
@@ -65,18 +66,18 @@ class LogWriter:
 
     def emit(self, entry: Entry) -> None:
         """Adds an entry, and brings the clock, the traces and the races up to date."""
-        if self.watches and type(entry) is Sync:
-            self.look_again()
+        if self.numpy_checks and type(entry) is Sync:
+            self.check_numpy_writes()
         self.pending.append(entry)
         self.flush()
 
-    def look_again(self) -> None:
-        """Unseen writes must be in the log before the host learns that an upload is done."""
+    def check_numpy_writes(self) -> None:
+        """Logs writes through NumPy. It must run before the host learns that an upload is done."""
         with self._lock:
-            for _ in range(len(self.watches)):
-                watch = self.watches.popleft()
-                if self.races.in_flight and not watch():
-                    self.watches.append(watch)
+            for _ in range(len(self.numpy_checks)):
+                check = self.numpy_checks.popleft()
+                if self.races.in_flight and not check():
+                    self.numpy_checks.append(check)
 
     def flush(self) -> None:
         with self._lock:
@@ -97,11 +98,11 @@ class LogWriter:
                     self.clock.apply_all(entries)
             finally:
                 self._flushing = False
-            if not (self._may_race or self.traces) and len(self.log) > _MOST_UNREAD:
-                self.expect_races()
+            if not (self._may_race or self.traces) and len(self.log) > _MAX_UNREAD:
+                self.start_race_finder()
 
-    def expect_races(self, between_streams: bool = False) -> None:
-        """Nothing can race without pinned memory or a second stream. The finder now catches up."""
+    def start_race_finder(self, between_streams: bool = False) -> None:
+        """Starts the race finder on the log so far. A race needs pinned memory or a stream."""
         with self._lock:
             if not self._may_race:
                 self.flush()
@@ -109,10 +110,8 @@ class LogWriter:
                 for entry in self.log:
                     self.races.apply(entry)
             if between_streams:
-                self.has_streams, self.batch = (
-                    True,
-                    1,
-                )  # A finding is there as soon as its line ran.
+                self.has_streams = True
+                self.batch = 1  # Report a race as soon as its line has run.
 
     def name_stream(self, stream: Stream) -> None:
         """Takes the stream's name from the user's `with` statement that is selecting it.
@@ -126,12 +125,12 @@ class LogWriter:
                 known[stream] = names[0]
 
     def _report_race(self, race: Race) -> None:
-        for findings in lacking(race.kind, race.freed or race.later.site, self.traces):
+        for findings in findings_without(race.kind, race.freed or race.later.site, self.traces):
             between = self._when(race.earlier) + self._when(race.later)
             findings.append(messages.explain(race, between, self.stream_names))
 
-    def doubt_race(self, site: Site, why: str) -> None:
-        """Says that a race on this line would not be found, so that `--strict` does not pass."""
+    def report_unknown_race(self, site: Site, why: str) -> None:
+        """Notes that a race on this line would be missed, so that `--strict` does not pass."""
         note = f"{UNKNOWN_RACE} at {site.file}:{site.line}. {why}"
         for trace in self.traces:
             trace.seeks_findings = False
@@ -157,12 +156,12 @@ class LogWriter:
             yield
         finally:
             with self._lock, stop:
-                self.look_again()
+                self.check_numpy_writes()
                 while self.unseen_reads:
-                    self.doubt_race(self.unseen_reads.popitem()[1], _UNSEEN_READS)
+                    self.report_unknown_race(self.unseen_reads.popitem()[1], _UNSEEN_READS)
 
 
-def lacking(kind: FindingKind, site: Site, traces: list[Trace]) -> list[list[Finding]]:
+def findings_without(kind: FindingKind, site: Site, traces: list[Trace]) -> list[list[Finding]]:
     """The lists of findings that have none of this kind on this line."""
     return [
         trace.findings

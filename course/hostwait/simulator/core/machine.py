@@ -1,7 +1,7 @@
-"""The simulated machine: it writes down what a program asks of its devices.
+"""The simulated machine, which logs a program's launches, waits, events and allocations.
 
-No thread runs and nothing sleeps. Values are computed at once. Each request becomes an entry of the
-log, from which the clock works out when a GPU would have had them, and what may race.
+Values are computed at once, and nothing sleeps. From the log, the clock works out when a GPU would
+have finished each launch, and the race finder works out which launches may race.
 """
 
 from __future__ import annotations
@@ -15,11 +15,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from hostwait.rules.allocator import CACHE_FULL
 from hostwait.rules.rule import Rule
-from hostwait.simulator.core.log_writer import LogWriter, lacking
+from hostwait.simulator.core.log_writer import LogWriter, findings_without
 from hostwait.simulator.core.memory import Block, Memory
-from hostwait.simulator.memory_stats import BLOCK, SMALL
+from hostwait.simulator.core.memory_stats import BLOCK, SMALL
 from hostwait.trace import costs, sites
 from hostwait.trace.log import (
     Allocate,
@@ -39,12 +41,12 @@ from hostwait.trace.trace import Trace
 
 DEVICE_COUNT = 2
 STREAM_POOL = 32  # torch hands out this many streams on a device, and then the same ones again.
-_MOST_UNCOUNTED = 4096  # Allocations and frees that `memory_stats` has yet to count.
-_PASSING_EVENT = 0  # For an event that is followed as soon as it is recorded.
-_NOWHERE = Site()
+_MAX_UNCOUNTED = 4096  # Allocations and frees that `memory_stats` has yet to count.
+_TEMPORARY_EVENT = 0  # For an event that a stream waits for as soon as it is recorded.
+_NO_SITE = Site()
 
 Regions = tuple[Region, ...]
-numbers = itertools.count(1)  # For blocks and events, which may outlive a simulation.
+numbers = itertools.count(1)  # Unique ids for blocks and events, which may outlive a simulation.
 _entry: Any = tuple.__new__  # A named tuple's own constructor takes three times as long.
 
 
@@ -62,9 +64,9 @@ class Allocation:
         if size > SMALL:
             self.large: Block | None = memory.take(size, stream, pool)
         else:
-            if size > pool.small_room:
-                memory.make_small_room(pool)
-            pool.small_room -= size
+            if size > pool.small_free:
+                memory.reserve_small_segment(pool)
+            pool.small_free -= size
             self.large = None
         self.block = block = next(numbers)
         self.hidden_write: tuple[int, Site] | None = None  # The last one through `.data`.
@@ -72,7 +74,7 @@ class Allocation:
         if allocated > memory.peak:
             memory.peak = allocated
         memory.stats.pending.append(self.asked)
-        if len(memory.stats.pending) > _MOST_UNCOUNTED:
+        if len(memory.stats.pending) > _MAX_UNCOUNTED:
             memory.stats.catch_up()
         entry = _entry(Allocate, (block, size, stream, site or sites.here()))
         machine.pending.append(entry)
@@ -85,23 +87,22 @@ class Allocation:
             self.resize(size)
 
     def resize(self, size: int) -> None:
-        # As on CUDA, both blocks exist for a moment. The old one leaves with `other`.
+        # As on CUDA, both blocks exist for a moment. The old one is freed with `other`.
         other = Allocation(self.memory, size)
-        self.size, other.size = other.size, self.size
-        self.asked, other.asked = other.asked, self.asked
-        self.block, other.block = other.block, self.block
-        self.large, other.large = other.large, self.large
-        self.pool, other.pool = other.pool, self.pool
+        for name in ("size", "asked", "block", "large", "pool"):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            setattr(self, name, theirs)
+            setattr(other, name, ours)
 
     def __del__(self) -> None:
         try:
             large, memory = self.large, self.memory
-        except AttributeError:  # The device had no room for it.
+        except AttributeError:  # `__init__` ran out of memory.
             return
         memory.allocated -= self.size
         memory.stats.pending.append(-self.asked)
         if large is None:
-            self.pool.small_room += self.size
+            self.pool.small_free += self.size
         else:
             large.in_use = False
         if self.pool.history is not None:
@@ -111,51 +112,48 @@ class Allocation:
 
 
 class Selection(threading.local):
-    """What "cuda" and "the current stream" mean. As on CUDA, each thread has its own."""
+    """The current device and streams. As on CUDA, each thread has its own."""
 
     def __init__(self) -> None:
         self.device = 0
         self.queues: list[Stream] = [(device, 0) for device in range(DEVICE_COUNT)]
-        self.blame: tuple[str, Rule] | None = None
-        # The number of autograd's next node at each change of stream, and the streams from then on.
+        self.wait_origin: tuple[str, Rule] | None = None
+        # For each change of stream: the number of autograd's next node, and the new streams.
         self.history: list[tuple[int, tuple[Stream, ...]]] = []
 
 
 class Machine(LogWriter):
-    def __init__(self) -> None:
-        self.on = False
-        self.grad_enabled: Callable[[], bool] = lambda: True  # torch's own, once it is loaded.
-        super().__init__()
+    on = False
 
     def reset(self) -> None:
         super().reset()
-        self.requests = 0  # Launches and stretches of host work.
+        self.requests = 0  # Counts launches and host tasks.
         self._streams_made: Counter[int] = Counter()
-        self.devices_listed = DEVICE_COUNT  # What device_count() says. The rest can still be named.
+        self.devices_listed = DEVICE_COUNT  # For device_count(). The others remain usable.
         self.memory = [
             Memory(device, self._free_cache, self.emit) for device in range(DEVICE_COUNT)
         ]
         self.selected = Selection()
         self.process = os.getpid()
         self.host_thread = threading.get_ident()
-        self.guarded: tuple[int, set[Stream]] | None = None  # See `free`.
+        self.backward_streams: tuple[int, set[Stream]] | None = None  # See `free`.
         self.sync_debug_mode = 0
         self.random_state: Any = None  # The device's, if it does not share the host's generator.
         self.capture: Any = None  # The CUDA graph's Capture, while one is under way.
-        # Blocks that a graph's replay has overwritten, each with what to do if it is read.
+        # Blocks that a graph's replay has overwritten, each with a function that reports a read.
         self.overwritten: dict[int, Callable[[Site], None]] = {}
         self._named_streams: dict[str, Stream] = {}
         self.notes: list[str] = []
 
     def free(self, block: int) -> None:
-        """The garbage collector may call this at any moment, so it must not flush."""
+        """Logs a free. The garbage collector can call this at any time, so it must not flush."""
         if not self.has_streams:  # Where a block was freed matters only to a race.
-            self.pending.append(_entry(Free, (block, _NOWHERE)))
+            self.pending.append(_entry(Free, (block, _NO_SITE)))
             return
         entries: list[Entry] = []
-        if self.guarded is not None and block >= self.guarded[0]:
+        if self.backward_streams is not None and block >= self.backward_streams[0]:
             # Autograd calls record_stream on the gradients that it passes between streams.
-            entries += (Share(block, stream) for stream in self.guarded[1])
+            entries += (Share(block, stream) for stream in self.backward_streams[1])
         entries.append(Free(block, sites.here()))
         self.pending += entries
         self.overwritten.pop(block, None)
@@ -163,20 +161,20 @@ class Machine(LogWriter):
             self.capture.entries += entries
 
     def share(self, block: int, stream: Stream) -> None:
-        """`record_stream`."""
+        """Logs `record_stream`: the block is also used on this stream."""
         self.emit(Share(block, stream))
         if self.capture is not None:
             self.capture.entries.append(Share(block, stream))
 
     def _free_cache(self, device: int) -> None:
-        """Handing memory back makes the host wait, so the allocator never does it in a capture."""
+        """Releases cached memory. That makes the host wait, so it is never done in a capture."""
         for variable in filter(os.environ.get, ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")):
             self.note(f"The device was full, and the simulated allocator ignores {variable}.")
         if self.capture is None and self.memory[device].release():
             self.wait(CACHE_FULL, "empty_cache", device=device)
 
     def new_stream(self, device: int) -> Stream:
-        self.expect_races(between_streams=True)
+        self.start_race_finder(between_streams=True)
         self._streams_made[device] += 1
         stream = device, (self._streams_made[device] - 1) % STREAM_POOL + 1
         self.stream_names.pop(stream, None)
@@ -189,7 +187,7 @@ class Machine(LogWriter):
         return self._named_streams[name]
 
     def spend(self, duration: float, label: str = "") -> None:
-        """Keeps the host busy."""
+        """Logs work on the host that takes `duration` microseconds."""
         if duration or label:
             self.requests += 1
             self.pending.append(_entry(HostTask, (duration, label)))
@@ -228,7 +226,7 @@ class Machine(LogWriter):
                 report(site)
 
     def is_capturing(self, stream: Stream) -> bool:
-        return self.capture is not None and self.capture.takes(stream)
+        return self.capture is not None and self.capture.includes(stream)
 
     def transfer(
         self,
@@ -239,28 +237,29 @@ class Machine(LogWriter):
         reads: Regions = (),
         writes: Regions = (),
     ) -> None:
-        """A copy to or from the host. With a rule it blocks."""
+        """Logs a copy to or from the host. If `rule` is given, the host also waits for it."""
         if size:
             self.launch(op, device, costs.transfer_time(size), True, reads, writes)
             if rule is not None:
-                self.drain(rule, op, device)
+                self.wait_for_stream(rule, op, device)
             else:
-                self.flush()  # The host's next touch of pinned memory may race with this.
+                self.flush()  # The host's next use of pinned memory may race with this.
 
     def record(self, event: int, stream: Stream) -> None:
         if self.capture is None or not self.capture.take_record(EventRecord(event, stream)):
             self.emit(EventRecord(event, stream))
 
-    def follow_event(self, stream: Stream, event: int) -> None:
+    def stream_wait_event(self, stream: Stream, event: int) -> None:
         """Later work on `stream` starts only after the event."""
-        if self.capture is None or not self.capture.take_follow(StreamWaitEvent(stream, event)):
-            self.emit(StreamWaitEvent(stream, event))
+        wait = StreamWaitEvent(stream, event)
+        if self.capture is None or not self.capture.take_stream_wait(wait):
+            self.emit(wait)
 
-    def follow(self, stream: Stream, other: Stream) -> None:
+    def stream_wait_stream(self, stream: Stream, other: Stream) -> None:
         """Later work on `stream` starts only after what is on `other` now."""
         with self._lock:
-            self.record(_PASSING_EVENT, other)
-            self.follow_event(stream, _PASSING_EVENT)
+            self.record(_TEMPORARY_EVENT, other)
+            self.stream_wait_event(stream, _TEMPORARY_EVENT)
 
     def forget(self, event: int) -> None:
         self.clock.events.pop(event, None)
@@ -278,32 +277,32 @@ class Machine(LogWriter):
         """Waits for a stream, an event, a device, or else for everything."""
         if self.capture is not None:
             self.capture.check_wait(stream, event)
-        blame = self.selected.blame
-        if blame is not None and blame[1].kind is rule.kind:
-            op, rule = blame
+        wait_origin = self.selected.wait_origin
+        if wait_origin is not None and wait_origin[1].kind is rule.kind:
+            op, rule = wait_origin
         assert rule.kind is not None
         scope = "stream" if stream else "event" if event else "device"
-        site, path = sites.located() if self.traces else (_NOWHERE, ())
+        site, path = sites.located() if self.traces else (_NO_SITE, ())
         cause = Cause(
-            rule.kind, op, site, rule.why, rule.instead, scope, path, "", self.grad_enabled()
+            rule.kind, op, site, rule.why, rule.instead, scope, path, "", torch.is_grad_enabled()
         )
         self.emit(Sync(cause, costs.WAKE, stream, event, device))
         if self.sync_debug_mode and scope == "stream":  # As on CUDA, it misses the other scopes.
-            self._complain_of_wait()
+            self._report_sync_debug()
 
-    def _complain_of_wait(self) -> None:
+    def _report_sync_debug(self) -> None:
         message = "called a synchronizing CUDA operation"
         if self.sync_debug_mode == 2:
             raise RuntimeError(message)
         site = sites.here()
         warnings.warn_explicit(message, UserWarning, site.file or "", site.line or 0)
 
-    def drain(self, rule: Rule, op: str, device: int) -> None:
+    def wait_for_stream(self, rule: Rule, op: str, device: int) -> None:
         """Waits for everything on the device's current stream."""
         self.wait(rule, op, stream=self.selected.queues[device])
 
     def poll(self, *, stream: Stream | None = None, event: int | None = None) -> bool:
-        """Whether the stream or the event is done. If so, the host now knows it."""
+        """Whether the stream or the event is done. If so, later host work is ordered after it."""
         if self.capture is not None:
             self.capture.check_wait(stream, event)
         seen = Sync(None, stream=stream, event=event)
@@ -315,21 +314,21 @@ class Machine(LogWriter):
         return done
 
     @contextmanager
-    def blaming(self, op: str, rule: Rule) -> Iterator[None]:
-        """Explains waits of the rule's kind by the call that led to them, not by the operator."""
+    def attributing_waits(self, op: str, rule: Rule) -> Iterator[None]:
+        """Attributes waits of the rule's kind to the call `op`, and not to an inner operator."""
         selected = self.selected
-        outer, selected.blame = selected.blame, (op, rule)
+        outer, selected.wait_origin = selected.wait_origin, (op, rule)
         try:
             yield
         finally:
-            selected.blame = outer
+            selected.wait_origin = outer
 
     def report(
         self, kind: FindingKind, site: Site, why: str, instead: str, only: Trace | None = None
     ) -> Callable[[], None]:
-        """Lists a finding, once a line. Returns a function that takes it back."""
+        """Reports a finding, at most once for each line. Returns a function that withdraws it."""
         finding = Finding(kind, site, why, instead)
-        lists = lacking(kind, site, self.traces if only is None else [only])
+        lists = findings_without(kind, site, self.traces if only is None else [only])
         for findings in lists:
             findings.append(finding)
 
@@ -346,16 +345,10 @@ class Machine(LogWriter):
                 trace.unknown.append(unknown)
 
     def note(self, text: str) -> None:
-        """Says where the simulation departs from CUDA, in this trace and in later ones."""
+        """Adds a note on a difference from CUDA to the open traces and to all later ones."""
         for notes in (self.notes, *(trace.notes for trace in self.traces)):
             if text not in notes:
                 notes.append(text)
-
-    @contextmanager
-    def recording(self, trace: Trace) -> Iterator[None]:
-        trace.notes = list(self.notes)
-        with self.writing(trace):
-            yield
 
 
 machine = Machine()

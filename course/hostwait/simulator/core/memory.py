@@ -1,7 +1,7 @@
-"""One device's memory: what tensors hold, and what the caching allocator has reserved for them.
+"""A model of CUDA's caching allocator for one device: allocated and reserved memory.
 
-The sizes are those of c10/cuda/CUDACachingAllocator.cpp. Blocks above 1 MiB are placed as they are
-there. Smaller ones are so many that they are only added up, as if they packed with no gaps.
+The sizes follow c10/cuda/CUDACachingAllocator.cpp. Blocks above 1 MiB are placed in segments as
+CUDA places them. Smaller blocks are only added up, as if there were no gaps between them.
 """
 
 from __future__ import annotations
@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hostwait.simulator.memory_stats import MIB, SMALL, MemoryStats
+import torch
+
+from hostwait.simulator.core.memory_stats import MIB, SMALL, MemoryStats
 from hostwait.trace.log import Allocate, Free, OutOfMemory, Stream
 
 DEFAULT_SIZE = 16 * 2**30
@@ -33,12 +35,13 @@ class Pool:
 
     def __init__(self, is_private: bool = False) -> None:
         self.segments: list[list[Block]] = []
-        self.small_room = 0  # Reserved for small blocks, and not in use.
-        self.graphs: weakref.WeakSet[object] = weakref.WeakSet()  # They keep all of it reserved.
+        self.small_free = 0  # Reserved for small blocks, and not in use.
+        # While one is alive, the pool stays reserved.
+        self.graphs: weakref.WeakSet[object] = weakref.WeakSet()
         self.history: list[Allocate | Free] | None = [] if is_private else None
 
     def free_blocks(self) -> Iterator[tuple[list[Block], Block]]:
-        """Each with its segment. Neighbours are merged only now, as a free may come at any time."""
+        """Yields (segment, block). Neighbours are merged here, as a free can occur at any time."""
         for segment in self.segments:
             for number in range(len(segment) - 1, 0, -1):
                 if not (segment[number].in_use or segment[number - 1].in_use):
@@ -47,8 +50,6 @@ class Pool:
 
 
 class Memory:
-    error: type[Exception] = MemoryError  # torch's own, once it is loaded.
-
     def __init__(
         self,
         device: int,
@@ -63,21 +64,22 @@ class Memory:
         self.stats = MemoryStats()
         self.pool = Pool()
         self.private_pools: dict[tuple[int, int], Pool] = {}  # By handle.
-        self._free_cache = free_cache  # Called with the device, before it gives up.
+        self._free_cache = free_cache  # Called before an out-of-memory error is raised.
         self._on_failure = on_failure
 
-    def make_small_room(self, pool: Pool) -> None:
+    def reserve_small_segment(self, pool: Pool) -> None:
         self._reserve(_PAGE)
-        pool.small_room += _PAGE
+        pool.small_free += _PAGE
 
     def take(self, size: int, stream: Stream, pool: Pool) -> Block:
-        """The best fit in the pool, or else a new segment. To free it, clear its `in_use`."""
+        """Allocates the best-fitting free block, or a new segment. Clear `in_use` to free it."""
         fits = (
             pair for pair in pool.free_blocks() if pair[1].stream == stream and pair[1].size >= size
         )
         best = min(fits, key=lambda pair: pair[1].size, default=None)
         if best is None:
-            block = Block(_SHARED_SEGMENT if 2 * size < _SHARED_SEGMENT else _pages(size), stream)
+            segment_size = _SHARED_SEGMENT if 2 * size < _SHARED_SEGMENT else _round_to_pages(size)
+            block = Block(segment_size, stream)
             self._reserve(block.size)
             pool.segments.append(segment := [block])
         else:
@@ -89,14 +91,14 @@ class Memory:
         return block
 
     def release(self) -> int:
-        """Hands back every segment that no tensor is in and no graph needs. Returns their bytes."""
+        """Releases every segment that no tensor or graph uses. Returns the bytes released."""
         before = self.reserved
         for pool in (self.pool, *self.private_pools.values()):
             if not pool.graphs:
                 idle = [segment for segment, _ in pool.free_blocks() if len(segment) == 1]
                 pool.segments = [segment for segment in pool.segments if segment not in idle]
-                small = pool.small_room - pool.small_room % _PAGE
-                pool.small_room -= small
+                small = pool.small_free - pool.small_free % _PAGE
+                pool.small_free -= small
                 self.reserved -= small + sum(segment[0].size for segment in idle)
                 self.stats.add_segments([-_PAGE] * (small // _PAGE), is_small=True)
                 self.stats.add_segments([-segment[0].size for segment in idle], is_small=False)
@@ -105,15 +107,15 @@ class Memory:
     def nested_stats(self) -> dict[str, Any]:
         pools = self.pool, *self.private_pools.values()
         self.stats.set_inactive(
-            [room for pool in pools if (room := pool.small_room % _PAGE)],
+            [room for pool in pools if (room := pool.small_free % _PAGE)],
             [block.size for pool in pools for whole, block in pool.free_blocks() if len(whole) > 1],
         )
         return self.stats.nested()
 
-    def refuse_if_hopeless(self, size: int) -> None:
-        """For a request that the host should not even try to compute."""
+    def check_capacity(self, size: int) -> None:
+        """Raises for a size above the device's capacity, before the host tries to allocate it."""
         if size > self.size:
-            raise self._full(_pages(size))
+            raise self._out_of_memory(_round_to_pages(size))
 
     def _reserve(self, size: int) -> None:
         limit = self.size * self.fraction
@@ -122,29 +124,29 @@ class Memory:
             self.stats.events["sync_all_streams"] += 1
             self._free_cache(self.device)
             if self.reserved + size > limit:
-                raise self._full(size)
+                raise self._out_of_memory(size)
         self.reserved += size
         self.stats.add_segments([size], is_small=size == _PAGE)
         self.peak_reserved = max(self.peak_reserved, self.reserved)
 
-    def _full(self, size: int) -> Exception:
+    def _out_of_memory(self, size: int) -> Exception:
         self.stats.events["ooms"] += 1
         self._on_failure(OutOfMemory(self.device, self.size, self.reserved))
-        allowed = f"{_spelt(self.size * self.fraction)} allowed; " if self.fraction < 1 else ""
-        return self.error(
-            f"CUDA out of memory. Tried to allocate {_spelt(size)}. GPU {self.device} has a total "
-            f"capacity of {_spelt(self.size)} of which {_spelt(self.size - self.reserved)} is "
-            f"free. {allowed}Of the allocated memory {_spelt(self.allocated)} is allocated by "
-            f"PyTorch, and {_spelt(self.reserved - self.allocated)} is reserved by PyTorch but "
-            "unallocated."
+        allowed = f"{_readable(self.size * self.fraction)} allowed; " if self.fraction < 1 else ""
+        free, cached = self.size - self.reserved, self.reserved - self.allocated
+        return torch.OutOfMemoryError(
+            f"CUDA out of memory. Tried to allocate {_readable(size)}. GPU {self.device} has a "
+            f"total capacity of {_readable(self.size)} of which {_readable(free)} is free. "
+            f"{allowed}Of the allocated memory {_readable(self.allocated)} is allocated by "
+            f"PyTorch, and {_readable(cached)} is reserved by PyTorch but unallocated."
         )
 
 
-def _pages(size: int) -> int:
+def _round_to_pages(size: int) -> int:
     return size + -size % _PAGE
 
 
-def _spelt(size: float) -> str:
+def _readable(size: float) -> str:
     for unit, name in ((2**30, "GiB"), (MIB, "MiB"), (2**10, "KiB")):
         if size > unit:
             return f"{size / unit:.2f} {name}"

@@ -1,4 +1,4 @@
-"""Storages that say "cuda". Saving and loading go through them, in torch's ordinary format."""
+"""Storages whose device is "cuda". torch.save and torch.load use them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from torch import UntypedStorage
 
 from hostwait.rules import general
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import SHOWN, chosen_index, index_of
+from hostwait.simulator.core.device_names import CUDA_DEVICES, chosen_index, index_of
 from hostwait.simulator.core.machine import Allocation, Regions, machine
 from hostwait.trace import costs
 
@@ -17,7 +17,7 @@ _move = UntypedStorage.to
 
 
 class DeviceStorage(UntypedStorage):
-    """A payload's own storage, whose class is changed when someone first asks for it."""
+    """The storage of a payload. It gets this class when the program first asks for it."""
 
     _index: int
     _allocation: Allocation
@@ -25,12 +25,13 @@ class DeviceStorage(UntypedStorage):
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
-        return SHOWN[self._index]
+        return CUDA_DEVICES[self._index]
 
     def clone(self) -> DeviceStorage:
-        twin, cost = adopt(_host_clone(self), self._index), costs.kernel_time(2 * self.nbytes())
-        machine.launch("clone", self._index, cost, False, self._regions, twin._regions)
-        return twin
+        clone = as_device_storage(_host_clone(self), self._index)
+        cost = costs.kernel_time(2 * self.nbytes())
+        machine.launch("clone", self._index, cost, False, self._regions, clone._regions)
+        return clone
 
     @property
     def _regions(self) -> Regions:
@@ -42,7 +43,7 @@ class DeviceStorage(UntypedStorage):
     size = nbytes
 
     def resize_(self, size: int) -> DeviceStorage:
-        """The host's bytes are never given back: a tensor that still points at them would crash."""
+        """Never frees host memory, because a tensor that still points to it would crash."""
         shrinks = 0 <= size < super().nbytes()
         if not shrinks:
             with torch_private.DisableTorchDispatch():
@@ -62,7 +63,9 @@ class DeviceStorage(UntypedStorage):
 DeviceStorage.__name__ = "UntypedStorage"  # torch.save looks a storage's class up by name.
 
 
-def adopt(storage: Any, index: int, allocation: Allocation | None = None) -> DeviceStorage:
+def as_device_storage(
+    storage: Any, index: int, allocation: Allocation | None = None
+) -> DeviceStorage:
     storage.__class__ = DeviceStorage
     storage._index = index
     storage._allocation = allocation or Allocation(machine.memory[index], storage.nbytes())
@@ -79,11 +82,11 @@ def move(storage: UntypedStorage, *, device: Any, non_blocking: bool = False) ->
     index = index_of(device)
     if index is None:
         return _move(storage, device=device, non_blocking=non_blocking)
-    if storage.device == SHOWN[index]:
+    if storage.device == CUDA_DEVICES[index]:
         return storage
     waits = not (non_blocking or isinstance(storage, DeviceStorage))
     machine.transfer("to", index, storage.nbytes(), general.COPY_TO_DEVICE if waits else None)
-    return adopt(_host_clone(storage), index)
+    return as_device_storage(_host_clone(storage), index)
 
 
 def move_to_cuda(storage: UntypedStorage, device: Any = None, non_blocking: bool = False) -> Any:

@@ -1,4 +1,7 @@
-"""A tensor on the simulated device: a shell that C++ sees, around a host tensor with the values."""
+"""DeviceTensor, the class of every tensor on the simulated GPU.
+
+It is a wrapper with a shape and a dtype but no data. Its values are in a CPU tensor, the "payload".
+"""
 
 from __future__ import annotations
 
@@ -14,15 +17,15 @@ from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-def
 from hostwait.rules import general
 from hostwait.rules.rule import Rule
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import BACKING_DEVICES, SHOWN, not_simulated
+from hostwait.simulator.core.device_names import BACKING_DEVICES, CUDA_DEVICES, not_simulated
 from hostwait.simulator.core.machine import Allocation, Regions, machine, numbers
-from hostwait.simulator.core.storage import DeviceStorage, adopt
+from hostwait.simulator.core.storage import DeviceStorage, as_device_storage
 from hostwait.simulator.torch_private import DisableTorchFunction, TensorBase
 from hostwait.trace import costs
 from hostwait.trace.races.byte_ranges import View
 from hostwait.trace.records import Site
 
-_make_shell = torch_private.make_wrapper_subclass
+_make_wrapper = torch_private.make_wrapper_subclass
 _get_data = TensorBase.data.__get__  # type: ignore[attr-defined]
 _set_data = TensorBase.data.__set__  # type: ignore[attr-defined]
 _OWN_ATTRIBUTES = ("_payload", "_index", "_allocation", "_view_layout", "_replaced")
@@ -42,7 +45,7 @@ class DeviceTensor(torch.Tensor):
 
     @property
     def device(self) -> torch.device:  # type: ignore[override]
-        return SHOWN[self._index]
+        return CUDA_DEVICES[self._index]
 
     @property
     def is_cuda(self) -> bool:  # type: ignore[override]
@@ -57,7 +60,7 @@ class DeviceTensor(torch.Tensor):
 
     def untyped_storage(self) -> DeviceStorage:
         with DisableTorchFunction():
-            return adopt(self._payload.untyped_storage(), self._index, self._allocation)
+            return as_device_storage(self._payload.untyped_storage(), self._index, self._allocation)
 
     @property
     def data(self) -> torch.Tensor:
@@ -66,7 +69,7 @@ class DeviceTensor(torch.Tensor):
     @data.setter
     def data(self, value: torch.Tensor) -> None:
         if machine.on and torch_private.is_torch_function_mode_enabled():
-            _set_data(self, value)  # The function mode gets this, and takes note of it.
+            _set_data(self, value)  # The function mode intercepts this, and records the assignment.
         else:
             assign_data(self, value)
 
@@ -103,9 +106,9 @@ class DeviceTensor(torch.Tensor):
         storage = self.untyped_storage()
         with unobserved():
             if isinstance(self, torch.nn.Parameter):
-                twin = wrap(self._payload.clone(), self._index)
+                clone = wrap(self._payload.clone(), self._index)
                 cost = costs.kernel_time(2 * self.nbytes)
-                machine.launch("clone", self._index, cost, False, regions([self]), regions([twin]))
+                machine.launch("clone", self._index, cost, False, regions([self]), regions([clone]))
             else:
                 # Views of one storage stay views of one copy of it.
                 storage = copy.deepcopy(storage, memo)
@@ -113,16 +116,16 @@ class DeviceTensor(torch.Tensor):
                 values.set_(storage, self.storage_offset(), self.shape, self.stride())
                 torch_private.set_conj(values, self.is_conj())
                 torch_private.set_neg(values, self.is_neg())
-                twin = wrap(values, self._index, storage._allocation)
-            twin.requires_grad_(self.requires_grad)
-        memo[id(self)] = twin
-        vars(twin).update(copy.deepcopy(user_attributes(self), memo))
+                clone = wrap(values, self._index, storage._allocation)
+            clone.requires_grad_(self.requires_grad)
+        memo[id(self)] = clone
+        vars(clone).update(copy.deepcopy(user_attributes(self), memo))
         if self.grad is not None and not isinstance(self, torch.nn.Parameter):
-            twin.grad = copy.deepcopy(self.grad, memo)
-        return twin
+            clone.grad = copy.deepcopy(self.grad, memo)
+        return clone
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Pickles as the ordinary CUDA tensor that this stands for, which needs no hostwait."""
+        """Pickles as an ordinary CUDA tensor, so that loading it does not need hostwait."""
         with unobserved():
             self.untyped_storage()
             # Once the simulator is off there is no "cuda" to load it onto.
@@ -139,7 +142,7 @@ class DeviceTensor(torch.Tensor):
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For work on payloads, which neither our own mode nor a user's should see."""
+    """Turns off all function and dispatch modes, for work on payloads that no mode should see."""
     with DisableTorchFunction(), torch_private.DisableTorchDispatch():
         yield
 
@@ -153,7 +156,7 @@ def wrap(
     """Puts a host tensor on a device, as a view of `allocation` or else in new memory."""
     shape, strides, offset = payload.shape, payload.stride(), payload.storage_offset()
     dtype, device = payload.dtype, BACKING_DEVICES[index]
-    tensor: Any = _make_shell(
+    tensor: Any = _make_wrapper(
         DeviceTensor, shape, strides, offset, None, dtype, torch.strided, device
     )
     tensor._payload = payload
@@ -171,7 +174,7 @@ def wrap(
 
 
 def refresh(tensor: DeviceTensor) -> None:
-    """Gives the shell its payload's shape again, after an operator such as t_ or resize_."""
+    """Copies the payload's shape and strides to the wrapper, after an operator such as t_."""
     payload = tensor._payload
     if (
         tensor.shape != payload.shape
@@ -185,7 +188,7 @@ def refresh(tensor: DeviceTensor) -> None:
 
 
 def download(tensor: DeviceTensor, rule: Rule, op: str) -> torch.Tensor:
-    """The values, at the price of a blocking copy."""
+    """Logs a blocking copy to the host, and returns the payload."""
     machine.transfer(op, tensor._index, tensor.nbytes, rule, reads=regions([tensor]))
     return tensor._payload
 
@@ -207,13 +210,13 @@ def pin(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def regions(tensors: Iterable[Any]) -> Regions:
-    """The memory of these tensors. No launch touches pageable memory, so that is left out."""
+    """The memory regions of these tensors. Pageable host memory is left out: no kernel uses it."""
     found: list[tuple[int, View | None]] = []
     for tensor in tensors:
         if type(tensor) is DeviceTensor:
             found.append((tensor._allocation.block, tensor._view_layout))
         elif isinstance(tensor, torch.Tensor) and is_pinned(tensor):
-            machine.expect_races()
+            machine.start_race_finder()
             found.append((vars(tensor.untyped_storage())["_pinned_block"], layout_of(tensor)))
     return tuple(found)
 
@@ -235,11 +238,11 @@ def assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
     """`tensor.data = value`, which is also how Module.to moves a parameter."""
     with DisableTorchFunction():
         on_device = isinstance(tensor, DeviceTensor), isinstance(value, DeviceTensor)
-        # C++ lets a shell take over only from a shell with the same dispatch keys.
+        # C++ allows the assignment only between tensors with the same dispatch keys.
         if any(on_device) and not (
             all(on_device) and tensor.is_inference() == value.is_inference()
         ):
-            _transplant(tensor, value)
+            _move_in_place(tensor, value)
             return
         _set_data(tensor, value)
         if isinstance(tensor, DeviceTensor) and isinstance(value, DeviceTensor):
@@ -249,11 +252,12 @@ def assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
             tensor._view_layout = value._view_layout
 
 
-def _transplant(tensor: torch.Tensor, value: torch.Tensor) -> None:
-    """Moves a tensor between host and device in place: optimizers and tied weights hold it."""
+def _move_in_place(tensor: torch.Tensor, value: torch.Tensor) -> None:
+    """Moves a tensor between host and device in place, as optimizers and tied weights need."""
     if isinstance(tensor, UninitializedTensorMixin):
         tensor.data = torch.empty(0, dtype=value.dtype, device="cpu")
-        vars(tensor)["_destination"] = value.device  # It goes there when it gets its shape.
+        # Applied when the lazy parameter gets its shape.
+        vars(tensor)["_destination"] = value.device
         return
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter, DeviceTensor):
         raise not_simulated(f"moving a tensor subclass such as {type(tensor).__name__}")
@@ -302,6 +306,6 @@ def _describe(tensor: DeviceTensor, values: torch.Tensor) -> str:
 
 
 def host_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """A detached copy on the host that leaves no mark on the trace or the clock."""
+    """A detached copy on the host. Making it is not logged and takes no simulated time."""
     with unobserved():
         return values_of(tensor).detach().to("cpu", copy=True)

@@ -1,14 +1,14 @@
-"""What torch.cuda and torch.accelerator answer while the simulator is on."""
+"""The replacements for the functions of torch.cuda and torch.accelerator, as tables by name."""
 
-from collections.abc import Callable
+from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 from uuid import UUID
 
 import torch
 
 from hostwait.rules import general
-from hostwait.simulator.core.device_names import chosen_index, not_simulated
+from hostwait.simulator.core.device_names import chosen_index, refusing
 from hostwait.simulator.core.machine import DEVICE_COUNT, machine
 from hostwait.simulator.core.memory import Memory
 from hostwait.simulator.cuda import generators, graphs, legacy, streams
@@ -36,14 +36,6 @@ def _memory(device: Any) -> Memory:
     return machine.memory[chosen_index(device)]
 
 
-def _allocated(device: Any = None) -> int:
-    return _memory(device).allocated
-
-
-def _peak(device: Any = None) -> int:
-    return _memory(device).peak
-
-
 def _reset_peak(device: Any = None) -> None:
     memory = _memory(device)
     memory.peak, memory.peak_reserved = memory.allocated, memory.reserved
@@ -55,10 +47,6 @@ def _free_and_total(device: Any = None) -> tuple[int, int]:
     return max(0, memory.size - memory.reserved), memory.size
 
 
-def _reset_counts(device: Any = None) -> None:
-    _memory(device).stats.reset_totals()
-
-
 def _empty_cache() -> None:
     if machine.capture is not None:
         return
@@ -67,20 +55,15 @@ def _empty_cache() -> None:
         memory.release()
 
 
-def _existing(device: Any) -> int:
+def _index(device: Any) -> int:
     index = device if type(device) is int else chosen_index(device)
     if not 0 <= index < DEVICE_COUNT:
         raise AssertionError("Invalid device id")
     return index
 
 
-def _capability(device: Any = None) -> tuple[int, int]:
-    _existing(device)
-    return _CAPABILITY
-
-
 def _properties(device: Any = None) -> SimpleNamespace:
-    index = _existing(device)
+    index = _index(device)
     return SimpleNamespace(
         name=_NAME,
         gcnArchName=_NAME,
@@ -105,10 +88,6 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
-def _can_access_peer(device: Any, peer_device: Any) -> bool:
-    return _existing(device) != _existing(peer_device)
-
-
 def _generator(device: Any = None) -> generators.DeviceGenerator:
     return generators.DEFAULTS[chosen_index(device)]
 
@@ -130,13 +109,6 @@ def _set_sync_debug_mode(debug_mode: int | str) -> None:
     machine.sync_debug_mode = names.index(debug_mode) if isinstance(debug_mode, str) else debug_mode
 
 
-def _refuse(what: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise not_simulated(what)
-
-    return refuse
-
-
 _SHARED: dict[str, Any] = {
     "is_available": lambda: True,
     "device_count": lambda: machine.devices_listed,
@@ -146,8 +118,8 @@ _SHARED: dict[str, Any] = {
 }
 MEMORY: dict[str, Any] = {
     "empty_cache": _empty_cache,
-    "memory_allocated": _allocated,
-    "max_memory_allocated": _peak,
+    "memory_allocated": lambda device=None: _memory(device).allocated,
+    "max_memory_allocated": lambda device=None: _memory(device).peak,
     "memory_reserved": lambda device=None: _memory(device).reserved,
     "max_memory_reserved": lambda device=None: _memory(device).peak_reserved,
     "memory_stats": torch.cuda.memory_stats,  # It flattens the next one, and the summary prints it.
@@ -160,7 +132,7 @@ MEMORY: dict[str, Any] = {
     "get_memory_info": _free_and_total,
     "reset_peak_memory_stats": _reset_peak,
     "reset_max_memory_allocated": _reset_peak,
-    "reset_accumulated_memory_stats": _reset_counts,
+    "reset_accumulated_memory_stats": lambda device=None: _memory(device).stats.reset_totals(),
 }
 RANDOM: dict[str, Any] = {
     "manual_seed": generators.manual_seed,
@@ -187,18 +159,18 @@ CUDA: dict[str, Any] = {
     "current_device": lambda: machine.selected.device,
     "set_device": streams.set_device,
     "get_device_name": lambda device=None: _properties(device).name,
-    "get_device_capability": _capability,
+    "get_device_capability": lambda device=None: attrgetter("major", "minor")(_properties(device)),
     "get_device_properties": _properties,
     "get_arch_list": lambda: ["sm_{}{}".format(*_CAPABILITY)],
-    "can_device_access_peer": _can_access_peer,
+    "can_device_access_peer": lambda device, peer_device: _index(device) != _index(peer_device),
     "default_generators": generators.DEFAULTS,
     "set_sync_debug_mode": _set_sync_debug_mode,
     "get_sync_debug_mode": lambda: machine.sync_debug_mode,
     "CUDAGraph": graphs.CUDAGraph,
     "graph": graphs.Capturing,
     "graph_pool_handle": graphs.pool_handle,
-    # Whatever gets past the simulator to the real runtime calls this first.
-    "_lazy_init": _refuse("this call, which needs the real CUDA runtime"),
+    # Any call that is not replaced, and that needs the real CUDA runtime, calls this first.
+    "_lazy_init": refusing("this call, which needs the real CUDA runtime"),
     **legacy.TYPES,
     "ipc_collect": _nothing,
     "init": _nothing,

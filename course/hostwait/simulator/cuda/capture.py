@@ -1,7 +1,7 @@
-"""A CUDA graph's capture: which launches it takes, what it forbids, and how to run them again.
+"""Captures launches for a CUDA graph, raises for what a capture forbids, and replays them.
 
-CUDA runs no kernel while it captures. Here each operator gets a dry run, which gives its results'
-shapes, and is noted with the memory that it will use in a replay.
+CUDA runs no kernel while it captures. Here each operator gets a dry run, which gives the shapes of
+its results. The call is then stored with the memory that it will use in a replay.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _COPIES_INSIDE_A_WAIT = ("item", "print", "equal")  # These fail at the wait, no
 
 
 class CapturedCall(NamedTuple):
-    """Computes on payloads. Each result goes to its output, unless it was computed in place."""
+    """One call to repeat in a replay. An output is None if the call writes it in place."""
 
     compute: Callable[[], Any]
     outputs: list[Tensor | None]
@@ -41,7 +41,7 @@ class CapturedCall(NamedTuple):
 
 
 class GraphCapture:
-    """Like CUDA's, it starts on one stream. Another joins it by waiting for a captured event."""
+    """A capture in progress. It starts on one stream. Others join by waiting for its events."""
 
     def __init__(self, stream: Stream, pool: Pool, is_relaxed: bool) -> None:
         self.stream, self.pool = stream, pool
@@ -51,52 +51,53 @@ class GraphCapture:
         self._strict_thread = None if is_relaxed else threading.get_ident()
         self.kernels: list[Kernel] = []
         self.steps: list[CapturedCall] = []
-        self.spoiled_by: Site | None = None
+        self.failed_at: Site | None = None
         # Memory from outside the pool, with the line that first used it. No graph keeps it alive.
-        self.borrowed: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
-        self._explained = 0  # How many of the kernels have a step.
+        self.external_memory: dict[int, tuple[weakref.ref[Allocation], Site]] = {}
+        self._kernels_with_step = 0
 
-    def takes(self, stream: Stream) -> bool:
+    def includes(self, stream: Stream) -> bool:
         return stream in self._streams
 
     def pool_for(self, stream: Stream, memory: Memory) -> Pool:
-        return self.pool if self.takes(stream) and stream[0] == self.stream[0] else memory.pool
+        return self.pool if self.includes(stream) and stream[0] == self.stream[0] else memory.pool
 
     def take_record(self, record: EventRecord) -> bool:
         """Adds the entry to the graph if it belongs there, and says whether it did."""
-        if not self.takes(record.stream):
+        if not self.includes(record.stream):
             self._events.discard(record.event)
             return False
         self._events.add(record.event)
         self.entries.append(record)
         return True
 
-    def take_follow(self, follow: StreamWaitEvent) -> bool:
+    def take_stream_wait(self, wait: StreamWaitEvent) -> bool:
         """The same for a stream's wait. Captured work and other work cannot wait for each other."""
-        if follow.event not in self._events:
-            if self.takes(follow.stream):
+        if wait.event not in self._events:
+            if self.includes(wait.stream):
                 self.forbid("dependency created on uncaptured work in another stream")
             return False
-        if follow.stream[1] == 0:
+        if wait.stream[1] == 0:
             self.forbid(
                 "operation would make the legacy stream depend on a capturing blocking stream"
             )
-        self._streams.add(follow.stream)
-        self.entries.append(follow)
+        self._streams.add(wait.stream)
+        self.entries.append(wait)
         return True
 
     def check_wait(self, stream: Stream | None, event: int | None) -> None:
-        """Captured work has not run, so the host can neither wait for it nor ask about it.
+        """Raises if the host may not wait for this stream or event, or query it, in the capture.
 
-        Unless the capture is relaxed, its thread may not wait for any other work either.
+        Captured work has not run, so that is never allowed for it. Unless the capture is relaxed,
+        the capturing thread may not wait for other work either.
         """
-        is_outside = not self.takes(stream) if stream else event is not None
+        is_outside = not self.includes(stream) if stream else event is not None
         if not is_outside or threading.get_ident() == self._strict_thread:
             self.forbid()
 
     def launched(self, kernel: Kernel) -> None:
-        if self.spoiled_by is not None:
-            raise self.spoiled()
+        if self.failed_at is not None:
+            raise self.earlier_error()
         pageable = kernel.is_copy and not (kernel.reads and kernel.writes)  # It has no region.
         if pageable and kernel.op not in _COPIES_INSIDE_A_WAIT:
             raise RuntimeError(
@@ -108,11 +109,11 @@ class GraphCapture:
         self.entries.append(kernel._replace(dispatch=0.0, call=0.0))
 
     def forbid(self, what: str = "operation not permitted when stream is capturing") -> NoReturn:
-        self.spoiled_by = self.spoiled_by or sites.here()
+        self.failed_at = self.failed_at or sites.here()
         raise torch.AcceleratorError(f"CUDA error: {what}")
 
-    def spoiled(self) -> Exception:
-        site = self.spoiled_by or Site()
+    def earlier_error(self) -> Exception:
+        site = self.failed_at or Site()
         return torch.AcceleratorError(
             "CUDA error: operation failed due to a previous error during capture\n"
             f"The simulator saw that error at line {site.line}: {site.source}"
@@ -125,7 +126,7 @@ class GraphCapture:
         inputs = _tensors((args, kwargs))
         devices = [index_of(kwargs.get("device"))]
         devices += (x._index for x in inputs if isinstance(x, DeviceTensor))
-        is_captured = any(self.takes(s) for s in machine.selected.queues if s[0] in devices)
+        is_captured = any(self.includes(s) for s in machine.selected.queues if s[0] in devices)
         if operator.is_composite or not (operator.launches and is_captured):
             return runner(operator, args, kwargs)
         self._require_steps()
@@ -135,8 +136,8 @@ class GraphCapture:
         dry = copy.copy(operator)
         dry.call = partial(dry_run, operator, payloads | set(map(id, written)))
         result = runner(dry, args, kwargs)
-        if len(self.kernels) > self._explained:
-            freeze = partial(_frozen, by_address=operator.name in _COPIES)
+        if len(self.kernels) > self._kernels_with_step:
+            freeze = partial(_captured_argument, by_address=operator.name in _COPIES)
             with unobserved():
                 args, options = tree_map_only(Tensor, freeze, (args, dict(kwargs)))
             if options.get("device") is not None:
@@ -148,15 +149,15 @@ class GraphCapture:
     def add(
         self, compute: Callable[[], Any], inputs: Iterable[Tensor], outputs: Sequence[Tensor | None]
     ) -> None:
-        """Says how to compute what was just launched, if that was captured."""
-        if len(self.kernels) == self._explained:
+        """Stores `compute` as the replay step for the latest kernels, if they were captured."""
+        if len(self.kernels) == self._kernels_with_step:
             return
-        self._explained = len(self.kernels)
+        self._kernels_with_step = len(self.kernels)
         for tensor in inputs:
             # What a private pool holds stays reserved, even after its tensor is freed.
             if isinstance(tensor, DeviceTensor) and not tensor._allocation.pool.graphs:
                 use = weakref.ref(tensor._allocation), self.kernels[-1].site
-                self.borrowed.setdefault(tensor._allocation.block, use)
+                self.external_memory.setdefault(tensor._allocation.block, use)
         with unobserved():
             places = [x if x is None else values_of(x).data for x in outputs]
             for place in places:  # New memory holds nothing until a replay: NaN, or else zero.
@@ -165,8 +166,8 @@ class GraphCapture:
         self.steps.append(CapturedCall(compute, places, torch.is_inference_mode_enabled()))
 
     def end(self) -> None:
-        if self.spoiled_by is not None:
-            raise self.spoiled()
+        if self.failed_at is not None:
+            raise self.earlier_error()
         self._require_steps()
         order = Races(lambda race: None)
         for entry in self.entries:
@@ -187,17 +188,17 @@ class GraphCapture:
                         output.copy_(values)
 
     def _require_steps(self) -> None:
-        if self.spoiled_by is None:
-            for kernel in self.kernels[self._explained :]:
+        if self.failed_at is None:
+            for kernel in self.kernels[self._kernels_with_step :]:
                 if kernel.writes:
                     raise not_simulated(f"capturing this kind of {kernel.op} in a CUDA graph")
-        self._explained = len(self.kernels)
+        self._kernels_with_step = len(self.kernels)
 
 
 def also_on_replay(
     compute: Callable[[], Any], inputs: Iterable[Tensor], outputs: Sequence[Tensor | None]
 ) -> None:
-    """For a launch that is no single operator. `compute` must use payloads alone."""
+    """Stores a replay step for a launch that is not an operator. `compute` uses only payloads."""
     if machine.capture is not None:
         machine.capture.add(compute, inputs, outputs)
 
@@ -211,8 +212,8 @@ def _tensors(values: Any) -> list[Tensor]:
     return [leaf for leaf in tree_flatten(values)[0] if isinstance(leaf, Tensor)]
 
 
-def _frozen(tensor: Tensor, by_address: bool) -> Tensor:
-    """A kernel gets a device tensor's address and shape, but a host scalar's value."""
+def _captured_argument(tensor: Tensor, by_address: bool) -> Tensor:
+    """The argument as a graph stores it: a device tensor by address, a host scalar by value."""
     if isinstance(tensor, DeviceTensor) or (by_address and is_pinned(tensor)):
         return values_of(tensor).detach()
     return tensor.detach().clone()

@@ -13,15 +13,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from hostwait.simulator.core.device_names import SHOWN, StandIn, index_of
+from hostwait.simulator.core.device_names import CUDA_DEVICES, ReplacementType, index_of
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.torch_private import DisableTorchFunction
 from hostwait.trace import sites
 
 _HostGenerator = torch.Generator
 _CUDA_STATE = struct.Struct("<QQ")  # A seed and an offset.
-_MOST_SAVED = 4096
-_FOREIGN = "A random state from a GPU or from another run was used as a seed."
+_MAX_SAVED = 4096
+_UNKNOWN_STATE = "A random state from a GPU or from another run was used as a seed."
 
 # The CPU's state takes 5 KB. So an offset here is a hash of that state, which is kept in a table.
 _saved: dict[tuple[int, int], Tensor] = {}  # By seed and offset, oldest first.
@@ -59,7 +59,7 @@ class DeviceGenerator(_HostGenerator):
         offset = 0 if key == _hash(_seeded(seed)) else _offsets.get(key, key)
         _saved.pop((seed, offset), None)
         _saved[seed, offset] = state
-        if len(_saved) > _MOST_SAVED:
+        if len(_saved) > _MAX_SAVED:
             del _saved[next(iter(_saved))]
         return offset
 
@@ -86,7 +86,7 @@ class DeviceGenerator(_HostGenerator):
                 if carried is not None and _hash(carried) == position[1]:
                     _saved[position] = carried
                 elif position[1] and position not in _saved:
-                    machine.note(_FOREIGN)
+                    machine.note(_UNKNOWN_STATE)
                 new_state = _state_at(*position)
         self._write(_HostGenerator().set_state(new_state).get_state())
         return self
@@ -119,11 +119,11 @@ def _on(device: torch.device, kind: type[DeviceGenerator]) -> DeviceGenerator:
     return generator
 
 
-DEFAULTS = tuple(_on(device, DefaultGenerator) for device in SHOWN)
+DEFAULTS = tuple(_on(device, DefaultGenerator) for device in CUDA_DEVICES)
 
 
-class Generator(metaclass=StandIn):
-    """Takes the place of torch.Generator, and makes a generator of whichever class fits."""
+class Generator(metaclass=ReplacementType):
+    """Replaces torch.Generator. Returns a device generator or a host one, as `device` says."""
 
     kinds = (_HostGenerator,)
 
@@ -141,7 +141,7 @@ def manual_seed(seed: int) -> None:
         DEFAULTS[0].manual_seed(int(seed))
 
 
-def drawing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def with_device_rng(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function on payloads, with random numbers from the device's generator."""
     if machine.random_state is None:
         return function(*args, **kwargs)
@@ -153,8 +153,8 @@ def drawing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def unchanged() -> Iterator[None]:
-    """Afterwards the host and the device draw as if the block had not run."""
+def preserve_rng() -> Iterator[None]:
+    """Restores the random state of the host and of the device at the end of the block."""
     before = machine.random_state
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""Stand-ins for torch.cuda.CUDAGraph and torch.cuda.graph."""
+"""Replacements for torch.cuda.CUDAGraph and torch.cuda.graph."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any
 
 from hostwait.rules import general
 from hostwait.simulator.core.device_names import not_simulated
-from hostwait.simulator.core.log_writer import lacking
+from hostwait.simulator.core.log_writer import findings_without
 from hostwait.simulator.core.machine import machine, numbers
 from hostwait.simulator.core.memory import Pool
+from hostwait.simulator.core.memory_stats import SMALL
 from hostwait.simulator.cuda import streams
 from hostwait.simulator.cuda.capture import GraphCapture
-from hostwait.simulator.memory_stats import SMALL
 from hostwait.trace import sites
 from hostwait.trace.log import Allocate
 from hostwait.trace.races import messages
@@ -95,11 +95,11 @@ class CUDAGraph:
         device = capture.stream[0]
         if machine.is_capturing(machine.selected.queues[device]):
             raise not_simulated("replaying a graph inside a capture", "Capture its code instead.")
-        for allocation, site in capture.borrowed.values():
+        for allocation, site in capture.external_memory.values():
             if allocation() is None:
                 machine.report(FindingKind.FREED_BEFORE_REPLAY, site, *_FREED)
         for race in self._races:
-            for findings in lacking(race.kind, race.site, machine.traces):
+            for findings in findings_without(race.kind, race.site, machine.traces):
                 findings.append(race)
         capture.compute()
         machine.launch(GRAPH_REPLAY, device, self._cost, False, self._reads, self._writes)
@@ -181,7 +181,7 @@ class Capturing:
 
     def __exit__(self, error: object, *_: object) -> None:
         try:
-            # After an error, that the graph is empty would only distract.
+            # After an error, a warning that the graph is empty would only distract.
             with warnings.catch_warnings(action="ignore") if error else nullcontext():
                 self.cuda_graph.capture_end()
         finally:

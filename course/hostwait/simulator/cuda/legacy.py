@@ -1,4 +1,4 @@
-"""Stand-ins for old spellings such as torch.cuda.FloatTensor."""
+"""Replacements for the legacy tensor types, such as torch.cuda.FloatTensor."""
 
 import warnings
 from typing import Any
@@ -16,7 +16,7 @@ _set_default_type = torch.set_default_tensor_type
 
 
 class CudaType(type):
-    """The class of torch.cuda.FloatTensor and its kin."""
+    """The metaclass of torch.cuda.FloatTensor and the other legacy types."""
 
     dtype: torch.dtype
     is_cuda = True
@@ -28,21 +28,10 @@ class CudaType(type):
         return isinstance(instance, DeviceTensor) and instance.dtype == cls.dtype
 
 
+_KINDS = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 TYPES = {
     name: CudaType(name, (), {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype})
-    for kind in (
-        "Float",
-        "Double",
-        "Half",
-        "BFloat16",
-        "Long",
-        "Int",
-        "Short",
-        "Char",
-        "Byte",
-        "Bool",
-    )
-    for name in [f"{kind}Tensor"]
+    for name in (f"{kind}Tensor" for kind in _KINDS)
 }
 
 
@@ -73,12 +62,9 @@ def convert(func: Any, tensor: Tensor, /, dtype: Any = None, non_blocking: bool 
         return func(tensor)
     kind = _cuda_type(dtype)
     if kind is not None:
-        return tensor.to(_carrier_of(tensor), kind.dtype, non_blocking)
+        index = tensor._index if isinstance(tensor, DeviceTensor) else chosen_index()
+        return tensor.to(BACKING_DEVICES[index], kind.dtype, non_blocking)
     return func(tensor, dtype, non_blocking)
-
-
-def _carrier_of(tensor: Tensor) -> torch.device:
-    return BACKING_DEVICES[tensor._index if isinstance(tensor, DeviceTensor) else chosen_index()]
 
 
 def set_default_tensor_type(kind: Any, /) -> None:

@@ -1,4 +1,4 @@
-"""Stand-ins for torch.cuda's streams, events and device guard."""
+"""Replacements for torch.cuda's Stream, Event and device context managers."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import torch
 
 from hostwait.rules import general
 from hostwait.simulator.core.device_names import (
-    SHOWN,
-    StandIn,
+    CUDA_DEVICES,
+    ReplacementType,
     chosen_index,
     index_of,
     not_simulated,
@@ -35,7 +35,7 @@ class Stream:
         self._queue = queue or machine.new_stream(chosen_index(device))
         self._contexts: list[StreamContext] = []
         self.device_index = self._queue[0]
-        self.device = SHOWN[self.device_index]
+        self.device = CUDA_DEVICES[self.device_index]
         self.stream_id = self.cuda_stream = self.native_handle = self._queue[1]
         self.priority = max(_GREATEST_PRIORITY, min(priority, _LEAST_PRIORITY))
 
@@ -53,11 +53,11 @@ class Stream:
         machine.spend(costs.POLL)
         if event.cuda_event:
             event._refuse_external(self)
-            machine.follow_event(self._queue, event._number)
+            machine.stream_wait_event(self._queue, event._number)
 
     def wait_stream(self, stream: Stream) -> None:
         machine.spend(2 * costs.POLL)
-        machine.follow(self._queue, stream._queue)
+        machine.stream_wait_stream(self._queue, stream._queue)
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -141,7 +141,7 @@ class Event:
             raise ValueError("Both events must be recorded before calculating elapsed time.")
         for event in both:
             event._refuse_captured()
-        # An earlier simulation's events are unknown to this one's clock, and long done.
+        # Events of an earlier simulation are unknown to this clock, and count as done.
         if any(machine.now < machine.clock.events.get(event._number, 0) for event in both):
             raise RuntimeError("Both events must be completed before calculating elapsed time.")
         return (end_event._done_at - self._done_at) / 1000
@@ -161,7 +161,7 @@ class Event:
         return f"<torch.cuda.Event {'simulated' if self.cuda_event else 'uninitialized'}>"
 
 
-class AnyStream(metaclass=StandIn):
+class AnyStream(metaclass=ReplacementType):
     """torch.Stream, which is for any type of device."""
 
     kinds = (_HostStream, Stream)
@@ -171,7 +171,7 @@ class AnyStream(metaclass=StandIn):
         return (Stream if is_simulated else _HostStream)(device, *args, **kwargs)
 
 
-class AnyEvent(metaclass=StandIn):
+class AnyEvent(metaclass=ReplacementType):
     """torch.Event, whose first argument is a device."""
 
     kinds = (_HostEvent, Event)

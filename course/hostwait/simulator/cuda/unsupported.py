@@ -1,19 +1,19 @@
-"""The rest of torch.cuda: whatever is not simulated, or harmless as it is, says so when called."""
+"""Makes each torch.cuda function that needs a GPU and is not simulated raise a clear error."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from hostwait.simulator.core.device_names import not_simulated
+from hostwait.simulator.core.device_names import refusing
 
 _MODULES = ("gds", "graphs", "green_contexts", "jiterator", "memory", "nccl", "profiler", "streams")
 # These need no runtime, or only the parts of it that are simulated.
-_AS_THEY_ARE = {
+_NOT_REPLACED = {
     *("classproperty", "cudaStatus", "get_gencode_flags", "is_available", "is_tf32_supported"),
     *("memory_cached", "max_memory_cached", "reset_max_memory_cached", "profile"),
     "make_graphed_callables",
@@ -22,7 +22,7 @@ _ALSO_REFUSED = {"_record_memory_history", "_dump_snapshot", "_snapshot"}  # Doc
 
 
 def replacements(simulated: Mapping[str, Any]) -> Iterator[tuple[ModuleType, dict[str, Any]]]:
-    """A stand-in for each name, in torch.cuda and wherever else it is defined."""
+    """A replacement for each name, in torch.cuda and in the submodule that defines it."""
     for module, names in _needing_the_runtime().items():
         yield module, {name: simulated.get(name) or refusal for name, refusal in names.items()}
 
@@ -43,7 +43,7 @@ def _needing_the_runtime() -> dict[ModuleType, dict[str, Any]]:
 def _needs_the_runtime(name: str, value: Any) -> bool:
     return (
         not name.startswith("_")
-        and name not in _AS_THEY_ARE
+        and name not in _NOT_REPLACED
         and callable(value)
         and str(getattr(value, "__module__", "")).startswith("torch.cuda")
         and not (isinstance(value, type) and issubclass(value, BaseException))
@@ -52,8 +52,6 @@ def _needs_the_runtime(name: str, value: Any) -> bool:
 
 
 def _refusal(path: str, is_class: bool) -> Any:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise not_simulated(path)
-
+    refuse = refusing(path)
     # A class stays a class, because libraries write `torch.cuda.MemPool | None` on import.
     return type(path.rpartition(".")[2], (), {"__new__": refuse}) if is_class else refuse

@@ -1,4 +1,4 @@
-"""What each collective computes, what it costs, and when the ranks' calls do not fit together."""
+"""Computes each collective's result and duration, and checks that the ranks' calls match."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Request:
     name: str
     sent: Sequence[Tensor]
     received: Sequence[Tensor]
-    op: str = ""  # How values are combined. Without one, they are laid end to end.
+    op: str = ""  # The reduction. If it is empty, the values are concatenated.
     root: int | None = None
     ready_at: float = 0.0  # When its kernel starts.
     site: Site = field(default_factory=Site)  # Of the call, once it is launched.
@@ -73,7 +73,7 @@ class Request:
             raise TypeError("Cannot use ReduceOp.AVG with boolean inputs")
 
     def describe(self) -> str:
-        """Everything on which the ranks must agree."""
+        """The call as text, with everything that must be the same on all ranks."""
         parts = [self.op, "" if self.root is None else f"root {self.root}"]
         if tensors := self.sent or self.received:
             dtype = str(tensors[0].dtype).removeprefix("torch.")
@@ -92,7 +92,7 @@ def _count(tensors: Sequence[Tensor]) -> int:
 
 
 def mismatch(requests: Sequence[Request | None], number: int) -> RuntimeError | None:
-    """Why these cannot be the ranks' nth collective. None stands for a rank that has returned."""
+    """The error if the ranks' calls do not match. A request is None if its rank has returned."""
     calls = [request.describe() if request else "" for request in requests]
     if len(set(calls)) == 1:
         return _shared_memory([request for request in requests if request])
@@ -103,8 +103,8 @@ def mismatch(requests: Sequence[Request | None], number: int) -> RuntimeError | 
         request = requests[members[0]]
         did = f"called {call} on line {request.site.line}" if request else "returned without it"
         lines.append(f"{who} {did}.")
-    fate = "would hang" if "" in calls else "would hang, crash or get wrong values"
-    headline = f"The ranks disagree on collective number {number}, so on GPUs they {fate}."
+    outcome = "would hang" if "" in calls else "would hang, crash or get wrong values"
+    headline = f"The ranks disagree on collective number {number}, so on GPUs they {outcome}."
     return CollectiveMismatch("\n".join([headline, *lines]))
 
 
@@ -122,7 +122,7 @@ def _shared_memory(requests: Sequence[Request]) -> RuntimeError | None:
 
 
 def perform(requests: Sequence[Request]) -> float:
-    """Writes each rank's result, and returns how long the exchange takes once all are there."""
+    """Writes each rank's result, and returns the time taken after the last rank has arrived."""
     first, ranks = requests[0], len(requests)
     if not first.received and not first.sent:
         return costs.COLLECTIVE
@@ -137,14 +137,14 @@ def perform(requests: Sequence[Request]) -> float:
         for request, share in zip(requests, shares, strict=True):
             if request.received:
                 _fill(request, share)
-    # In a ring, a reduction goes round once, and its result once more.
-    laps = 2 if first.name == "all_reduce" else 1
-    moved = laps * whole.nbytes * (ranks - 1) / ranks
+    # In a ring, all_reduce sends the data round twice: to reduce it, and to share the result.
+    rounds = 2 if first.name == "all_reduce" else 1
+    moved = rounds * whole.nbytes * (ranks - 1) / ranks
     return costs.on_grid(costs.COLLECTIVE + moved / costs.NETWORK_BYTES)
 
 
 def _memory(tensor: Tensor) -> Tensor:
-    """The elements in the order in which they lie, which is all that NCCL knows of them."""
+    """The elements in memory order, which is how NCCL sees them."""
     return values_of(tensor).as_strided((tensor.numel(),), (1,))
 
 

@@ -1,4 +1,4 @@
-"""Collectives on gloo, which computes on the host: each tensor goes down and comes back whole."""
+"""Collectives on gloo, which computes on the host: a download, a wait and an upload."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +26,7 @@ _uploads: weakref.WeakKeyDictionary[Any, Event] = weakref.WeakKeyDictionary()  #
 _latest: Any = None  # While this Work is alive, torch gives the program the same Python object.
 
 
-def is_its_call(args: Sequence[Any]) -> bool:
+def is_gloo_call(args: Sequence[Any]) -> bool:
     objects = (arg for arg in args if isinstance(arg, torch.ScriptObject))
     group = next(objects, None)  # The process group comes before any other.
     return group is not None and dist.ProcessGroup.unbox(group).name() != "fake"
@@ -35,7 +35,7 @@ def is_its_call(args: Sequence[Any]) -> bool:
 def collective(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     tensors = [leaf for leaf in tree_flatten(args)[0] if isinstance(leaf, DeviceTensor)]
     for tensor in tensors:
-        tensor.untyped_storage()  # Marks it for `reclaimed`.
+        tensor.untyped_storage()  # Makes it a DeviceStorage, which `restore_device` looks for.
     results = operator.call(*tree_map_only(DeviceTensor, lambda x: x._payload, args), **kwargs)
     index, size = tensors[0]._index, sum(tensor.nbytes for tensor in tensors)
     machine.transfer(operator.name, index, size, _THROUGH_THE_HOST, reads=regions(tensors))
@@ -45,8 +45,8 @@ def collective(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any
         _upload_in_background(operator.name, named, tensors, results)
     else:
         machine.transfer(operator.name, index, size, None, writes=regions(tensors))
-    shells = {id(tensor._payload): tensor for tensor in tensors}
-    return tree_map_only(torch.Tensor, lambda x: shells.get(id(x), x), results)
+    wrappers = {id(tensor._payload): tensor for tensor in tensors}
+    return tree_map_only(torch.Tensor, lambda x: wrappers.get(id(x), x), results)
 
 
 def _upload_in_background(
@@ -69,7 +69,7 @@ def _upload_in_background(
 
 
 def _after_upload(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of Work. If it says that the work is done, the current stream follows the upload."""
+    """Wraps a method of Work. Once the work is done, the current stream waits for the upload."""
 
     def replacement(work: Any, *args: Any, **kwargs: Any) -> Any:
         global _latest
@@ -87,8 +87,8 @@ WORK = {
 }
 
 
-def reclaimed(tensor: torch.Tensor) -> torch.Tensor:
-    """A collective's future hands DDP the payload of a bucket. This puts it back on its device."""
+def restore_device(tensor: torch.Tensor) -> torch.Tensor:
+    """Wraps a payload as a device tensor again. A collective's future gives DDP bare payloads."""
     if type(tensor) is torch.Tensor and tensor.layout == torch.strided:
         storage = tensor.untyped_storage()
         if isinstance(storage, DeviceStorage):

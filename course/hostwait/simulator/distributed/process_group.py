@@ -1,4 +1,4 @@
-"""A process group that orders its work as NCCL's does, for torch.distributed's own functions."""
+"""The process group of simulated ranks. It uses streams and events as NCCL's group does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from hostwait.rules import general
-from hostwait.simulator.core.device_names import SHOWN, not_simulated
+from hostwait.simulator.core.device_names import CUDA_DEVICES, not_simulated, refusing
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import regions
 from hostwait.simulator.cuda.streams import Event, Stream, current_stream
@@ -38,7 +38,8 @@ class CollectiveWork(dist.Work):
         self.done.wait()
         if self._request.name == "barrier" or timeout:
             op = "Work.wait" if self._request.sent or self._request.received else "barrier"
-            machine.drain(_BARRIER if op == "barrier" else general.SYNCHRONIZE_STREAM, op, 0)
+            rule = _BARRIER if op == "barrier" else general.SYNCHRONIZE_STREAM
+            machine.wait_for_stream(rule, op, 0)
         return True
 
     def is_completed(self) -> bool:
@@ -52,31 +53,26 @@ class CollectiveWork(dist.Work):
 
 
 def refuse(what: str) -> Callable[..., NoReturn]:
-    def refusal(*args: Any, **kwargs: Any) -> NoReturn:
-        raise not_simulated(
-            f"{what} among simulated ranks",
-            "They have all_reduce, reduce, broadcast, all_gather, reduce_scatter and barrier.",
-        )
-
-    return refusal
+    supported = "They have all_reduce, reduce, broadcast, all_gather, reduce_scatter and barrier."
+    return refusing(f"{what} among simulated ranks", supported)
 
 
 class SimulatedGroup(dist.ProcessGroup):
-    """One rank's end. `meet` returns, once all ranks have asked, when the collective will end."""
+    """One rank's process group. `rendezvous` waits for all ranks, and returns the end time."""
 
-    _device_types: Any = (SHOWN[0],)
-    bound_device_id: Any = SHOWN[0]
+    _device_types: Any = (CUDA_DEVICES[0],)
+    bound_device_id: Any = CUDA_DEVICES[0]
     group_name: Any = "ranks"
 
-    def __init__(self, rank: int, size: int, meet: Callable[[Request], float]) -> None:
+    def __init__(self, rank: int, size: int, rendezvous: Callable[[Request], float]) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
-        self._meet = meet
+        self._rendezvous = rendezvous
         self._stream = Stream(0)
 
     def _launch(self, request: Request) -> CollectiveWork:
         request.site = sites.here()
         tensors, queue = (*request.sent, *request.received), self._stream._queue
-        if any(tensor.device != SHOWN[0] for tensor in tensors):
+        if any(tensor.device != CUDA_DEVICES[0] for tensor in tensors):
             raise RuntimeError('Each simulated rank has one GPU of its own, which it calls "cuda".')
         if current_stream(0).is_capturing():
             raise not_simulated("a collective in a CUDA graph")
@@ -86,11 +82,9 @@ class SimulatedGroup(dist.ProcessGroup):
         returned = machine.now + costs.DISPATCH + costs.LAUNCH
         request.ready_at = max(returned, machine.clock.done_at(Sync(None, stream=queue)))
         # As with NCCL, the kernel starts at once, and runs for as long as another rank is missing.
-        cost = self._meet(request) - request.ready_at
-        name, memory = (
-            COLLECTIVE_PREFIX + request.name,
-            map(regions, (request.sent, request.received)),
-        )
+        cost = self._rendezvous(request) - request.ready_at
+        name = COLLECTIVE_PREFIX + request.name
+        memory = regions(request.sent), regions(request.received)
         machine.emit(
             Kernel(name, queue, cost, False, costs.DISPATCH, costs.LAUNCH, request.site, *memory)
         )

@@ -1,7 +1,7 @@
-"""Runs a function once for each rank, each with a machine of its own.
+"""Runs a function once for each rank, each with its own simulated machine.
 
-Ranks are threads that take turns, so a run is always the same and needs no socket. In each round
-every rank runs to its next collective. By then it is plain whether they agree, so nothing can hang.
+Ranks are threads that run one at a time, so a run is deterministic and needs no socket. In each
+round, every rank runs to its next collective. Calls that do not match raise, so nothing can hang.
 """
 
 import ctypes
@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from hostwait.simulator import session, torch_private
 from hostwait.simulator.core.machine import machine
@@ -22,7 +23,7 @@ from hostwait.simulator.distributed.process_group import SimulatedGroup, refuse
 from hostwait.simulator.findings import FindingDetector, detector
 from hostwait.trace.trace import Trace
 
-_WORTH_A_NOTE = 100.0  # Microseconds.
+_MIN_REPORTED_WAIT = 100.0  # Microseconds.
 _TIME_TO_STOP = 5.0  # Real seconds, for a rank that is interrupted.
 
 
@@ -38,9 +39,9 @@ class _Rank:
         self.result: Any = None
         self.error: BaseException | None = None
         self.ended = False
-        self.held_up: Counter[int] = Counter()  # Whole microseconds, by the rank that came last.
+        self.waited_for: Counter[int] = Counter()  # Whole microseconds, by the rank that came last.
         self._group: SimulatedGroup | None = None
-        self._machine, self._watch = dict(vars(machine)), vars(FindingDetector())
+        self._machine, self._detector = dict(vars(machine)), vars(FindingDetector())
         self._random = torch.Generator().manual_seed(torch.initial_seed() + number).get_state()
         self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
         self._thread = threading.Thread(
@@ -48,9 +49,9 @@ class _Rank:
         )
 
     def take_turn(self) -> None:
-        """Runs to the next collective or to the end, with all that a process would own in place."""
+        """Swaps in this rank's global state, and runs it to its next collective or to its end."""
         with ExitStack() as undo:
-            for owner, state in ((machine, self._machine), (detector, self._watch)):
+            for owner, state in ((machine, self._machine), (detector, self._detector)):
                 undo.callback(setattr, owner, "__dict__", vars(owner))
                 owner.__dict__ = state
             undo.callback(torch.set_rng_state, torch.get_rng_state())
@@ -71,7 +72,7 @@ class _Rank:
             self.take_turn()
 
     def _interrupt(self) -> None:
-        """Ctrl+C reaches only the main thread, and the rank may be in a loop without end."""
+        """Stops the rank's thread, because Ctrl+C reaches only the main thread."""
         self.reply, self.ended = _RankStopped(), True
         thread = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_RankStopped))
@@ -83,7 +84,7 @@ class _Rank:
         try:
             machine.reset()
             machine.devices_listed = 1
-            dist.group.WORLD = self._group = SimulatedGroup(self.number, size, self._meet)
+            dist.group.WORLD = self._group = SimulatedGroup(self.number, size, self._rendezvous)
             with torch_private.listed_as_nccl(self._group), session.recording(self.trace):
                 self.result = body(self.number)
         except BaseException as error:
@@ -92,7 +93,7 @@ class _Rank:
             self.request, self.ended = None, True
             self._paused.release()
 
-    def _meet(self, request: Request) -> float:
+    def _rendezvous(self, request: Request) -> float:
         if threading.current_thread() is not self._thread:
             raise RuntimeError("A simulated rank can call collectives only from its own thread.")
         if not isinstance(self.reply, BaseException):
@@ -106,13 +107,13 @@ class _Rank:
 
 
 def run(body: Callable[[int], Any], traces: Sequence[Trace]) -> list[Any]:
-    """What `body` returns on each rank. There is one for each trace, which records it."""
+    """Runs `body(rank)` on one rank for each trace, records it there, and returns the results."""
     if dist.is_initialized():
         raise RuntimeError(
             "hostwait.run_ranks makes a process group of its own, and there is one already. Call "
             "it outside any rank, and after torch.distributed.destroy_process_group()."
         )
-    with session.simulate(), _as_if_launched(), ExitStack() as undo:
+    with session.simulate(), _patched_distributed(), ExitStack() as undo:
         machine.report_unknown("run_ranks")  # A trace around this call does not see the ranks.
         machine.flush()
         ranks = [_Rank(number, len(traces), body, trace) for number, trace in enumerate(traces)]
@@ -124,8 +125,8 @@ def run(body: Callable[[int], Any], traces: Sequence[Trace]) -> list[Any]:
     for rank in ranks:
         rank.trace.notes += [
             f"Its collectives spent {time / 1000:.1f} simulated ms waiting for rank {last}."
-            for last, time in rank.held_up.most_common()
-            if time >= _WORTH_A_NOTE
+            for last, time in rank.waited_for.most_common()
+            if time >= _MIN_REPORTED_WAIT
         ]
     return [rank.result for rank in ranks]
 
@@ -141,7 +142,7 @@ def _round(ranks: list[_Rank], number: int) -> bool:
     if not waiting:
         return False
     if error := collectives.mismatch([rank.request for rank in ranks], number):
-        # Raised in a rank, it gains a traceback to the call. It counts even if the rank catches it.
+        # Raising it in a rank adds a traceback to the call. Raise it again if the rank catches it.
         first = next(iter(waiting))
         first.reply = error
         first.take_turn()
@@ -151,23 +152,19 @@ def _round(ranks: list[_Rank], number: int) -> bool:
     end = start + collectives.perform(list(waiting.values()))
     for rank, request in waiting.items():
         rank.reply = end
-        rank.held_up[last.number] += round(start - request.ready_at)
+        rank.waited_for[last.number] += round(start - request.ready_at)
     return True
 
 
 @contextmanager
-def _as_if_launched() -> Iterator[None]:
-    """A script's own lines for joining and leaving the group may stay in."""
+def _patched_distributed() -> Iterator[None]:
+    """Makes a script's own init_process_group and destroy_process_group calls do nothing."""
     with ExitStack() as undo:
         for owner, name, value in (
             (dist, "init_process_group", lambda *args, **kwargs: None),
             (dist, "destroy_process_group", lambda *args, **kwargs: None),
             (dist, "new_group", refuse("further groups")),
-            (
-                torch.nn.parallel.DistributedDataParallel,
-                "__init__",
-                refuse("DistributedDataParallel"),
-            ),
+            (DistributedDataParallel, "__init__", refuse("DistributedDataParallel")),
             (torch.cuda.nccl, "version", lambda: (0, 0, 0)),  # torch logs it with every error.
         ):
             undo.callback(setattr, owner, name, getattr(owner, name))

@@ -1,4 +1,4 @@
-"""Faults that raise no error on a GPU. The function mode tells `detector` what the program does."""
+"""Detects mistakes that raise no error on a GPU. Start with `FindingDetector`, below."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from typing import Any
 
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.data import DataUse
-from hostwait.simulator.findings.retention import Retention, is_spent
+from hostwait.simulator.findings.retention import Retention, has_run
 from hostwait.simulator.torch_private import DisableTorchFunction
 from hostwait.trace.trace import Trace
 
@@ -17,7 +17,7 @@ class FindingDetector:
         self.retention = Retention()
 
     @contextmanager
-    def afresh(self) -> Iterator[None]:
+    def isolated(self) -> Iterator[None]:
         outer = self.data, self.retention
         self.data, self.retention = DataUse(), Retention()
         try:
@@ -26,11 +26,11 @@ class FindingDetector:
             self.data, self.retention = outer
 
     def before_backward(self, outputs: Any, ends_step: bool) -> list[graph.Node]:
-        """Returns the nodes that are about to run."""
+        """Checks the graph of a backward pass, and returns the nodes that are about to run."""
         roots = list(graph.tensors_in([outputs]))
         starts = [root.grad_fn for root in roots if root.grad_fn is not None]
-        # Stopping at spent nodes keeps a loop linear even when its graph grows without end.
-        nodes = list(graph.walk(starts, lambda node: not is_spent(node)))
+        # Stop at nodes that have already run, or a graph that keeps growing takes quadratic time.
+        nodes = list(graph.walk(starts, lambda node: not has_run(node)))
         self.data.differentiated(roots, nodes)
         self.retention.differentiated(nodes)
         if ends_step and not graph.in_backward():
@@ -38,7 +38,7 @@ class FindingDetector:
         return nodes
 
     def forget_steps(self) -> None:
-        """What an earlier run did is not held against the next."""
+        """Forgets earlier steps, so that they cause no findings in the next recording."""
         self.data.forget_steps()
         self.retention = Retention()
 

@@ -1,7 +1,7 @@
-"""Finds the two silent faults of `.data`: a gradient cut off, and a saved tensor overwritten.
+"""Detects two silent mistakes with `.data`: a lost gradient, and an overwritten saved tensor.
 
-Old code also uses `.data` to stop a gradient on purpose. So a read is a fault only if its value
-becomes a term of the loss that moves no gradient, or if it leaves a parameter with none at all.
+Old code also uses `.data` to stop a gradient on purpose. So a read is reported only if its value
+becomes a term of the loss that adds no gradient, or if it leaves a parameter with no gradient.
 """
 
 import weakref
@@ -22,8 +22,8 @@ from hostwait.trace import sites
 from hostwait.trace.records import FindingKind, Site
 from hostwait.trace.trace import Trace
 
-_MEETING = "hostwait.meeting"
-_MOST_NODES = 200  # How far behind a read to look for parameters.
+_ENTRY_POINT = "hostwait.meeting"
+_MAX_NODES = 200  # How many nodes before a read to search for parameters.
 
 _ADDING = ("AddBackward", "SubBackward", "RsubBackward", "StackBackward", "CatBackward")
 _LINEAR = (*_ADDING, "SumBackward", "MeanBackward", "NegBackward", "ToCopyBackward", "ViewBackward")
@@ -32,11 +32,11 @@ _SCALING = ("MulBackward", "DivBackward")
 _IGNORE_FIRST = ("detach", "new")
 _IGNORE_SECOND = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 
-_DEAD_TERM = (
+_CONSTANT_TERM = (
     "This value becomes a term of the loss, but .data hides it from autograd: it adds no gradient.",
     "Use the tensor itself. detach() would cut the gradient just the same.",
 )
-_STARVED = (
+_NO_GRADIENT = (
     "The loss depends on this value, but .data hides that, so what made it gets no gradient.",
     "Use the tensor itself. To stop the gradient on purpose, say so with detach() or no_grad().",
 )
@@ -48,13 +48,15 @@ _OVERWRITTEN = (
 
 
 class _Cut(NamedTuple):
+    """A read of `.data` that cut a value off from the autograd graph."""
+
     site: Site
     leaves: frozenset[int]  # The parameters behind the tensor, by id.
     origins: frozenset[int]  # The tensor and what it was directly made from, by _key.
 
 
-class _Meeting(NamedTuple):
-    """A value that came through `.data` entered the graph."""
+class _EntryPoint(NamedTuple):
+    """The point at which a value from `.data` entered the autograd graph."""
 
     cut: _Cut
     as_target: bool
@@ -90,8 +92,8 @@ class DataUse:
         self.forget_steps()
 
     def forget_steps(self) -> None:
-        self._fed: set[int] = set()
-        self._hungry: dict[Site, tuple[frozenset[int], list[Trace]]] = {}
+        self._got_gradient: set[int] = set()
+        self._suspects: dict[Site, tuple[frozenset[int], list[Trace]]] = {}
 
     def _mark(self, tensor: Tensor, cut: _Cut | None, is_alias: bool) -> None:
         marks, key = self.marks, id(tensor)
@@ -100,25 +102,25 @@ class DataUse:
         marks[key] = _DataAlias(reference, cut, tensor._version if versioned else None)
 
     def read(self, source: Tensor, alias: Tensor) -> None:
-        """`alias` is `source.data`."""
+        """Starts to track `alias`, which is `source.data`."""
         cut = None
         if source.requires_grad and torch.is_grad_enabled():
             node = graph.node_of(source)
             if node is None:
                 cut = _Cut(sites.here(), frozenset([id(source)]), frozenset([id(source)]))
-            elif not retention.is_spent(node):
-                behind = islice(graph.walk([node]), _MOST_NODES)
+            elif not retention.has_run(node):
+                behind = islice(graph.walk([node]), _MAX_NODES)
                 leaves = frozenset(map(_key, filter(graph.is_leaf, behind)))
                 cut = _Cut(sites.here(), leaves, frozenset(map(_key, graph.nearby(node, 1))))
         self._mark(alias, cut, is_alias=True)
 
     def written(self, tensor: Tensor) -> None:
-        """The tensor's memory has changed without autograd's knowledge."""
+        """Records that the tensor's memory was changed without autograd's knowledge."""
         if isinstance(tensor, DeviceTensor) and not graph.in_backward():
             tensor._allocation.hidden_write = self._hide_write()
 
     def replaced(self, tensor: Tensor) -> None:
-        """`tensor.data = ...` has put other memory under the tensor, though not under its views."""
+        """Records that `tensor.data = ...` gave the tensor new memory. Its views keep the old."""
         if isinstance(tensor, DeviceTensor) and not graph.in_backward():
             tensor._replaced = self._hide_write()
 
@@ -159,7 +161,7 @@ class DataUse:
         for tensor in graph.tensors_in([result]):
             if cut is not None and graph.node_of(tensor) is not None:
                 if name != "broadcast_tensors":  # Its results do not mix its arguments.
-                    self._meet(cut, tensor.grad_fn, name)
+                    self._mark_entry_point(cut, tensor.grad_fn, name)
                 self.marks.pop(id(tensor), None)
                 continue
             is_alias = alias is not None and (tensor is alias or _shares_memory(tensor, alias))
@@ -168,38 +170,39 @@ class DataUse:
                 known = self.marks.get(id(tensor))
                 self._mark(tensor, cut or (known.cut if known else None), is_alias)
 
-    def _meet(self, cut: _Cut, node: Node, name: str) -> None:
+    def _mark_entry_point(self, cut: _Cut, node: Node, name: str) -> None:
         # x - x.data.max() and x + (x.round() - x).data keep x attached beside the cut value.
         if cut.origins.isdisjoint(map(_key, graph.inputs(node))):
             is_loss = any(word in name for word in ("loss", "entropy", "kl_div", "sub"))
-            node.metadata[_MEETING] = _Meeting(cut, as_target=is_loss)
+            node.metadata[_ENTRY_POINT] = _EntryPoint(cut, as_target=is_loss)
 
     def differentiated(self, roots: list[Tensor], nodes: list[Node]) -> None:
         for root in roots:
             mark = self.marks.get(id(root))
             if mark and mark.cut and root.requires_grad:  # loss.data.requires_grad_().backward()
-                machine.report(FindingKind.DATA_CUTS_GRADIENT, mark.cut.site, *_STARVED)
-        meetings = {}
+                machine.report(FindingKind.DATA_CUTS_GRADIENT, mark.cut.site, *_NO_GRADIENT)
+        entry_points = {}
         for node in nodes:
             if graph.is_leaf(node):
-                self._fed.add(_key(node))
-            elif _MEETING in node.metadata:
-                meetings[node] = node.metadata[_MEETING]
-        if not meetings:
+                self._got_gradient.add(_key(node))
+            elif _ENTRY_POINT in node.metadata:
+                entry_points[node] = node.metadata[_ENTRY_POINT]
+        if not entry_points:
             return
         losses = [root.grad_fn for root in roots if root.grad_fn is not None]
         terms = {node for node in graph.walk(losses, _is_linear) if _name(node).startswith(_ADDING)}
-        for node, (cut, as_target) in meetings.items():
+        for node, (cut, as_target) in entry_points.items():
             if node in terms:
-                machine.report(FindingKind.DATA_CUTS_GRADIENT, cut.site, *_DEAD_TERM)
+                machine.report(FindingKind.DATA_CUTS_GRADIENT, cut.site, *_CONSTANT_TERM)
             elif not as_target:
-                self._hungry[cut.site] = cut.leaves, list(machine.traces)
+                self._suspects[cut.site] = cut.leaves, list(machine.traces)
 
     def conclude(self, trace: Trace) -> None:
-        # Only now: a generator cut off from the discriminator's loss is fed by a later one.
-        for site, (leaves, witnesses) in self._hungry.items():
-            if trace in witnesses and not leaves <= self._fed:
-                machine.report(FindingKind.DATA_CUTS_GRADIENT, site, *_STARVED, trace)
+        # This waits until the end, because a later loss can still give those parameters a gradient,
+        # as in a GAN.
+        for site, (leaves, traces) in self._suspects.items():
+            if trace in traces and not leaves <= self._got_gradient:
+                machine.report(FindingKind.DATA_CUTS_GRADIENT, site, *_NO_GRADIENT, trace)
 
 
 def _shares_memory(tensor: Tensor, alias: Tensor) -> bool:
@@ -211,7 +214,7 @@ def _shares_memory(tensor: Tensor, alias: Tensor) -> bool:
 
 
 def check_use(op: str, inputs: Sequence[DeviceTensor]) -> None:
-    """It is a fault if a backward kernel reads what was overwritten after its node was made."""
+    """Reports a backward kernel that reads memory overwritten after its node was created."""
     node: Node = torch_private.current_autograd_node()
     if node is None or graph.is_leaf(node) or op.endswith("_like") or op.startswith("new_"):
         return

@@ -1,4 +1,4 @@
-"""Reading autograd's graph. Notes are kept in a node's metadata, so they die with the graph."""
+"""Helpers that walk autograd's graph and read its nodes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -26,7 +26,7 @@ def in_backward() -> bool:
 def node_of(tensor: torch.Tensor) -> Node:
     try:
         return tensor.grad_fn
-    except RuntimeError:  # Autograd has given up on this view. Merely looking must not raise.
+    except RuntimeError:  # Autograd raises for some views that were modified in place.
         return None
 
 

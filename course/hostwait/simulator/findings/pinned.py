@@ -1,4 +1,4 @@
-"""Tells the log when the host itself reads or writes pinned memory, which a copy may be using."""
+"""Logs the host's reads and writes of pinned memory, which can race with a non-blocking copy."""
 
 import re
 import weakref
@@ -14,19 +14,20 @@ from hostwait.simulator.findings import graph
 from hostwait.trace import sites
 from hostwait.trace.log import Touch
 
-_NO_TOUCH = {
+_NO_DATA_ACCESS = {
     *("__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "nelement", "stride"),
     *("element_size", "data_ptr", "storage_offset", "untyped_storage", "get_device", "type"),
     *("is_pinned", "is_contiguous", "is_floating_point", "is_complex", "is_inference"),
     *("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"),
 }
-_MOST_WATCHES = 8  # Each is compared at every upload and every wait.
-_TOO_MANY = f"Writes through NumPy are seen for only {_MOST_WATCHES} uploads at a time."
+_MAX_WATCHES = 8  # Each is compared at every upload and every wait.
+_TOO_MANY = f"Writes through NumPy are seen for only {_MAX_WATCHES} uploads at a time."
 _ASSIGNING = re.compile(r"__i(add|sub|mul|\w*div|mod|pow|and|x?or|[lr]shift)__|.*[^_]_")
 
 
 def called(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
-    if name in _NO_TOUCH or name.endswith("_like") or name.startswith("new_"):
+    """Logs what a torch call on the host read from or wrote to pinned memory."""
+    if name in _NO_DATA_ACCESS or name.endswith("_like") or name.startswith("new_"):
         return
     given = [*args, *(value for key, value in kwargs.items() if key != "out")]
     if not any(map(is_pinned, graph.tensors_in([*given, kwargs.get("out")]))):
@@ -49,20 +50,20 @@ def called(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: An
         machine.emit(Touch(sites.here(), reads, writes))
 
 
-def lend(tensor: Tensor, array: Any) -> None:
-    """NumPy has got this memory, and torch will not see what it reads or writes there."""
+def share_with_numpy(tensor: Tensor, array: Any) -> None:
+    """Records that a NumPy array shares this memory. torch cannot see what NumPy does with it."""
     if is_pinned(tensor):
         storage = vars(tensor.untyped_storage())
-        storage["_lent_at"] = sites.here()
+        storage["_numpy_site"] = sites.here()
         storage.setdefault("_arrays", weakref.WeakValueDictionary())[id(array)] = array
         machine.unseen_reads.pop(storage["_pinned_block"], None)  # This read is in the log.
-        _doubt_unwatched(storage)
+        _report_unchecked(storage)
 
 
-def _doubt_unwatched(storage: dict[str, Any]) -> None:
+def _report_unchecked(storage: dict[str, Any]) -> None:
     upload = storage.get("_unwatched_upload")
     if upload and storage["_arrays"] and not machine.races.is_done(*upload):
-        machine.doubt_race(storage["_lent_at"], _TOO_MANY)
+        machine.report_unknown_race(storage["_numpy_site"], _TOO_MANY)
 
 
 def downloading(target: Tensor) -> None:
@@ -72,22 +73,22 @@ def downloading(target: Tensor) -> None:
 
 
 def uploading(source: Tensor, device: int) -> None:
-    """Keeps the values of a source that NumPy can reach, to notice later that they changed."""
+    """Saves the bytes of an upload's source if NumPy shares it, to detect a later write."""
     storage = vars(source.untyped_storage()) if is_pinned(source) else {}
-    if "_lent_at" not in storage:
+    if "_numpy_site" not in storage:
         return
-    machine.look_again()
-    site, stream = storage["_lent_at"], machine.selected.queues[device]
-    if len(machine.watches) == _MOST_WATCHES:
-        machine.watches.popleft()(giving_up=True)
+    machine.check_numpy_writes()
+    site, stream = storage["_numpy_site"], machine.selected.queues[device]
+    if len(machine.numpy_checks) == _MAX_WATCHES:
+        machine.numpy_checks.popleft()(giving_up=True)
     machine.flush()
     upload = machine.races.launches(stream) + 1
     version, values = _version_of(source), _bytes_of(source)
 
-    def is_through(giving_up: bool = False) -> bool:
+    def is_finished(giving_up: bool = False) -> bool:
         if giving_up:
             storage["_unwatched_upload"] = stream, upload
-            _doubt_unwatched(storage)
+            _report_unchecked(storage)
             return True
         with unobserved():
             # If torch wrote to it, that is in the log.
@@ -98,7 +99,7 @@ def uploading(source: Tensor, device: int) -> None:
             machine.emit(Touch(site, (), regions([source])))
             return True
 
-    machine.watches.append(is_through)
+    machine.numpy_checks.append(is_finished)
 
 
 def _version_of(tensor: Tensor) -> int | None:

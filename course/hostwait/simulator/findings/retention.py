@@ -14,7 +14,7 @@ import torch
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
-from hostwait.simulator.findings.keepers import Results, appending_line
+from hostwait.simulator.findings.graph_holders import Results, appending_line
 from hostwait.trace import sites
 from hostwait.trace.records import FindingKind, Site
 from hostwait.trace.trace import Trace
@@ -64,12 +64,12 @@ class _Loop:
     last_node: int = -1
     alive: "weakref.WeakSet[_StepGraph]" = field(default_factory=weakref.WeakSet)
     appends: Site | None = None
-    has_searched: bool = False  # For that line.
+    has_searched: bool = False  # Whether `appends` has been searched for.
     tolerated: int = 0
-    witnesses: list[Trace] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
     explained: bool = False
 
-    def piles_up(self) -> bool:
+    def is_accumulating(self) -> bool:
         numbers = {step.number for step in self.alive}
         latest = range(self.calls - _KEPT_IN_A_ROW, self.calls)
         return len(numbers) >= _KEPT_IN_ALL or numbers.issuperset(latest)
@@ -89,24 +89,25 @@ class _Sum:
     retractions: list = field(default_factory=list)
 
 
-def is_spent(node: Node) -> bool:
+def has_run(node: Node) -> bool:
+    """Whether the backward() of an earlier step has run this node."""
     return _STEP in node.metadata
 
 
 def _new_leaves(node: Node, since: int) -> set[int]:
     """The parameters, by id, that were used for this node after the node with that number."""
-    made = graph.walk([node], lambda near: near._sequence_nr() > since and not is_spent(near))
+    made = graph.walk([node], lambda near: near._sequence_nr() > since and not has_run(near))
     return {id(near.variable) for near in made if graph.is_leaf(near)}
 
 
 class Retention:
     def __init__(self) -> None:
         self._loops: dict[Site, _Loop] = {}
-        self._unused: dict[_Sum, tuple[Site, list[Trace]]] = {}  # With who saw it grow.
+        self._unused: dict[_Sum, tuple[Site, list[Trace]]] = {}  # With its line and open traces.
         self.results: Results | None = None  # Kept only while a finished step's graph is alive.
 
     def added(self, node: Node) -> None:
-        """Follows an addition whose result has one element and a graph."""
+        """Tracks an addition whose result has one element and a graph."""
         terms = graph.nearby(node, depth=2)[1:]  # A moving average scales its total first.
         earlier = next((term for term in terms if _SUM in term.metadata), None)
         total = node.metadata[_SUM] = earlier.metadata[_SUM] if earlier else _Sum()
@@ -127,7 +128,7 @@ class Retention:
             self._count_passes(total, node, site)
 
     def joined(self, tensors: list[torch.Tensor]) -> None:
-        """Follows a call such as torch.cat, whose result has a graph."""
+        """Tracks a call such as torch.cat, whose result has a graph."""
         nodes = [node for tensor in tensors[-_FORWARD_PASSES:] if (node := graph.node_of(tensor))]
         if len(nodes) < _FORWARD_PASSES or graph.in_backward():
             return
@@ -137,7 +138,7 @@ class Retention:
             self._unused[total] = sites.here(), list(machine.traces)
 
     def _count_passes(self, total: _Sum, node: Node, site: Site) -> None:
-        """A term is a new forward pass if it has just used the parameters that the last one did."""
+        """Counts a term as a new forward pass if it uses parameters that the previous term used."""
         since, total.last_node = total.last_node, node._sequence_nr()
         leaves = _new_leaves(node, since)
         if total.additions[site] > 1 and leaves & total.last_leaves:
@@ -147,7 +148,7 @@ class Retention:
             self._unused[total] = site, list(machine.traces)
 
     def differentiated(self, nodes: list[Node]) -> None:
-        """These nodes are about to run, so the sums among them were objectives after all."""
+        """backward() is about to run these nodes, so the sums among them are not unused."""
         for node in nodes:
             for total in filter(None, map(node.metadata.get, (_SUM, _JOINED))):
                 self._unused.pop(total, None)
@@ -155,17 +156,17 @@ class Retention:
                     total.retractions.pop()()
 
     def stepped(self, nodes: list[Node]) -> None:
-        """backward() is about to finish with these nodes, the first of which is its root."""
+        """Records a training step whose backward() runs these nodes. The first is the root."""
         site = sites.here()
         loop = self._loops.setdefault(site, _Loop())
         if not loop.has_searched and len(loop.alive) >= _KEPT_IN_A_ROW - 1:
             loop.appends, loop.has_searched = appending_line(sites.user_frame()), True
-        self._judge(site, loop)
+        self._check_loop(site, loop)
         is_suspect = any(each.alive and not each.explained for each in self._loops.values())
         self.results = (self.results or Results()) if is_suspect else None
-        loop.witnesses = list(machine.traces)
+        loop.traces = list(machine.traces)
         step = _StepGraph(site, loop.calls)
-        # A graph that was made before the last step is one of a batch, not a new step's.
+        # A graph that was built before the previous backward() does not count as a new step.
         if nodes and nodes[0]._sequence_nr() >= loop.last_node:
             loop.calls += 1
             loop.alive.add(step)
@@ -174,23 +175,23 @@ class Retention:
             if not graph.is_leaf(node):
                 node.metadata.setdefault(_STEP, step)
 
-    def _judge(self, site: Site, loop: _Loop) -> None:
-        if loop.explained or len(loop.alive) <= loop.tolerated or not loop.piles_up():
+    def _check_loop(self, site: Site, loop: _Loop) -> None:
+        if loop.explained or len(loop.alive) <= loop.tolerated or not loop.is_accumulating():
             return
         before = len(loop.alive)
         gc.collect()  # A graph that only garbage holds is not being kept.
-        if loop.piles_up():
+        if loop.is_accumulating():
             loop.explained = True
-            self._report_keeper(site, loop)
+            self._report_holder(site, loop)
         else:
             loop.tolerated = 2 * before
 
-    def _report_keeper(self, site: Site, loop: _Loop) -> None:
+    def _report_holder(self, site: Site, loop: _Loop) -> None:
         def step_of(node: Node) -> _StepGraph | None:
             step = node.metadata.get(_STEP)
             return step if step in loop.alive else None
 
-        steps, line = (self.results or Results()).keeper(step_of)
+        steps, line = (self.results or Results()).find_holder(step_of)
         if line is not None and steps > 1:
             machine.report(FindingKind.GRAPH_RETENTION, line, *_CARRIED)
         else:
@@ -198,9 +199,9 @@ class Retention:
 
     def conclude(self, trace: Trace) -> None:
         for site, loop in self._loops.items():
-            if trace in loop.witnesses:
-                self._judge(site, loop)
-        for total, (site, witnesses) in self._unused.items():
-            if trace in witnesses:
+            if trace in loop.traces:
+                self._check_loop(site, loop)
+        for total, (site, traces) in self._unused.items():
+            if trace in traces:
                 retract = machine.report(FindingKind.GRAPH_RETENTION, site, *total.advice, trace)
                 total.retractions.append(retract)

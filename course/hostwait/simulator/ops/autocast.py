@@ -1,7 +1,7 @@
 """torch.autocast("cuda") for the simulated device.
 
-CUDA's autocast kernels pass over tensors that are not really on CUDA. So each operator that has
-one gets a twin here, on a spare dispatch key that is switched on and off with CUDA's.
+CUDA's autocast kernels ignore tensors that are not really on CUDA. So each of those operators gets
+a kernel here, on an unused dispatch key that is turned on and off together with CUDA's.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ LOWER_PRECISION = {
     *("_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"),
     *("scaled_dot_product_attention", "_scaled_dot_product_flash_attention"),
 }
-FLOAT32_UNLESS_TOLD = {
+FLOAT32_BY_DEFAULT = {
     *("sum", "prod", "cumsum", "cumprod", "softmax", "log_softmax"),
     *("linalg_vector_norm", "linalg_matrix_norm"),
 }
@@ -56,16 +56,16 @@ def cast(value: Any, dtype: torch.dtype) -> Any:
         return type(value)(cast(item, dtype) for item in value)
     if not _is_eligible(value):
         return value
-    if not _is_kept(value, dtype):
+    if not _is_cached(value, dtype):
         return value.to(dtype)
     if id(value) not in _casts:
         with torch.enable_grad():  # A later use in the block may need the gradient.
-            _casts[id(value)] = value.to(dtype)  # Its graph holds `value`, so the id stays its own.
+            _casts[id(value)] = value.to(dtype)  # Its graph keeps `value` and so its id alive.
     return _casts[id(value)]
 
 
-def _is_kept(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
-    """A weight is cast once in a block, and the cast is used even after the weight has changed."""
+def _is_cached(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether the cast is cached. As on CUDA, it is reused even after the weight has changed."""
     return (
         tensor.requires_grad
         and tensor.is_leaf
@@ -77,7 +77,7 @@ def _is_kept(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
 
 
 def clear_cache() -> None:
-    """Takes the place of torch.clear_autocast_cache, which the outermost block calls as it ends."""
+    """Replaces torch.clear_autocast_cache, which the outermost autocast block calls at its end."""
     _casts.clear()
     _clear_own_cache()
 
@@ -91,9 +91,9 @@ def _dtype_for(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     if name in WIDEST:
         dtypes = {tensor.dtype for tensor in tensors_in(args) if _is_eligible(tensor)}
         return lower if dtypes == {lower} else torch.float32
-    if name in FLOAT32_UNLESS_TOLD:
-        told = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
-        return None if told else torch.float32
+    if name in FLOAT32_BY_DEFAULT:
+        has_dtype = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
+        return None if has_dtype else torch.float32
     if name == "binary_cross_entropy" and isinstance(args[0], DeviceTensor):
         raise RuntimeError(
             "torch.nn.functional.binary_cross_entropy and torch.nn.BCELoss are unsafe to autocast. "
@@ -104,7 +104,7 @@ def _dtype_for(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 def _kernel(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     with torch_private.PreserveDispatchKeyGuard(), torch_private.DisableTorchFunction():
-        _set_key(False)  # What the operator is made of keeps the operator's dtype.
+        _set_key(False)  # The operators that this one calls are not cast again.
         dtype = _dtype_for(op, args, kwargs)
         if dtype is not None:
             args = cast(args, dtype)
@@ -125,7 +125,7 @@ def resumed() -> AbstractContextManager[None]:
 
 @contextmanager
 def switch() -> Iterator[Callable[..., None]]:
-    """Yields a stand-in for torch.set_autocast_enabled. Its first use registers the kernels."""
+    """Yields a replacement for torch.set_autocast_enabled. Its first use registers the kernels."""
     set_enabled = torch.set_autocast_enabled
     libraries: list[torch.library.Library] = []
 

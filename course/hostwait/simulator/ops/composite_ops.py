@@ -15,20 +15,17 @@ _MEAN = torch_private.reduction_number("mean")
 
 def _wait_in_backward(result: Any, rule: Rule, op: str) -> None:
     index = result._index  # The hook must not hold the result, which holds the hook.
-    result.grad_fn.register_prehook(lambda _: machine.drain(rule, op, index))
+    result.grad_fn.register_prehook(lambda _: machine.wait_for_stream(rule, op, index))
 
 
 def cross_entropy(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
     loss = func(*args, **kwargs)
     if isinstance(loss, DeviceTensor) and len(args) == 6:
         _, target, weight, reduction, _, smoothing = args
-        if (
-            smoothing > 0
-            and weight is not None
-            and reduction == _MEAN
-            and target.dtype == torch.int64
-        ):
-            machine.drain(composite.WEIGHTED_LABEL_SMOOTHING, "cross_entropy", loss._index)
+        is_weighted_mean = weight is not None and reduction == _MEAN
+        if smoothing > 0 and is_weighted_mean and target.dtype == torch.int64:
+            rule = composite.WEIGHTED_LABEL_SMOOTHING
+            machine.wait_for_stream(rule, "cross_entropy", loss._index)
     return loss
 
 
@@ -50,8 +47,8 @@ def vander(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
 
 def masked_fill(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
     result, value = func(*args, **kwargs), args[2] if len(args) > 2 else kwargs.get("value")
-    learnt = getattr(value, "requires_grad", False)
-    if learnt and isinstance(result, DeviceTensor) and result.grad_fn is not None:
+    needs_grad = getattr(value, "requires_grad", False)
+    if needs_grad and isinstance(result, DeviceTensor) and result.grad_fn is not None:
         _wait_in_backward(result, composite.FILL_VALUE_BACKWARD, "masked_fill_backward")
     return result
 
@@ -65,7 +62,7 @@ def decompose(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     def check_phases(grads: Any) -> None:
         if grads[1] is None:
             return
-        machine.drain(composite.PHASE_BACKWARD, op, index)
+        machine.wait_for_stream(composite.PHASE_BACKWARD, op, index)
         with unobserved():
             # How fast the loss changes as each vector turns in the complex plane.
             turns = torch.linalg.vecdot(values, grads[1]._payload, dim=-2).imag

@@ -1,30 +1,24 @@
-"""Raises where the CUDA build does, though the CPU that computes our values would not."""
+"""Raises the errors that CUDA has and the CPU lacks: unsupported dtypes and nondeterminism."""
 
 import builtins
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from hostwait.rules import refusals
 from hostwait.rules.refusals import Refusal
+from hostwait.simulator.findings.graph import tensors_in
 
 Arguments = Mapping[str, Any]
 Bind = Callable[[Sequence[Any], Mapping[str, Any]], Arguments]
 Check = Callable[[Sequence[Any], Mapping[str, Any]], None]
 
 
-def _tensors(arguments: Arguments) -> Iterator[torch.Tensor]:
-    for value in arguments.values():
-        for item in value if isinstance(value, list | tuple) else (value,):
-            if isinstance(item, torch.Tensor):
-                yield item
-
-
 def _dtypes(arguments: Arguments) -> str:
     inputs = {name: value for name, value in arguments.items() if name != "out"}
-    dtypes = {tensor.dtype for tensor in _tensors(inputs)} | {arguments.get("dtype")}
+    dtypes = {tensor.dtype for tensor in tensors_in(inputs.values())} | {arguments.get("dtype")}
     return " ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes if dtype))
 
 
@@ -44,8 +38,8 @@ def traits(arguments: Arguments) -> dict[str, Any]:
 
 
 def _refusal(candidates: list[Refusal], arguments: Arguments) -> Refusal | None:
-    if not all(tensor.numel() for tensor in _tensors(arguments)):
-        return None  # With nothing to compute, CUDA seldom gets as far as choosing a kernel.
+    if not all(tensor.numel() for tensor in tensors_in(arguments.values())):
+        return None  # For empty tensors, CUDA usually returns before it chooses a kernel.
     own = traits(arguments).items()
     return next((refusal for refusal in candidates if refusal.when.items() <= own), None)
 
@@ -59,17 +53,17 @@ def check_for(operator: str, bind: Bind) -> Check | None:
     if not (of_dtypes or of_determinism):
         return None
     named = {name for refusal in of_dtypes for name in refusal.when["dtypes"].split()}
-    doubtful = {getattr(torch, name, None) for name in named}
+    refused_dtypes = {getattr(torch, name, None) for name in named}
 
     def check(args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        # Most calls, such as a product of float32 matrices, are cleared by their first argument.
+        # For most calls, the first argument's dtype is enough to show that CUDA accepts them.
         first = getattr(args[0], "dtype", None) if args else None
-        may_refuse = of_dtypes and (first is None or first in doubtful)
+        may_refuse = of_dtypes and (first is None or first in refused_dtypes)
         if may_refuse and (refusal := _refusal(of_dtypes, bind(args, kwargs))):
             raise getattr(builtins, refusal.type, RuntimeError)(refusal.message)
         may_refuse = of_determinism and torch.are_deterministic_algorithms_enabled()
         if may_refuse and (refusal := _refusal(of_determinism, arguments := bind(args, kwargs))):
-            _complain_of_chance(refusal.message, arguments)
+            _report_nondeterminism(refusal.message, arguments)
 
     return check
 
@@ -81,9 +75,9 @@ def _check_driver(driver: str | None) -> None:
         )
 
 
-def _complain_of_chance(message: str, arguments: Arguments) -> None:
-    if not any(tensor.is_floating_point() for tensor in _tensors(arguments)):
-        return  # The CUDA build was asked about floats. Integers add up the same in any order.
+def _report_nondeterminism(message: str, arguments: Arguments) -> None:
+    if not any(tensor.is_floating_point() for tensor in tensors_in(arguments.values())):
+        return  # The table was measured with floats. Integer sums are the same in any order.
     if not torch.is_deterministic_algorithms_warn_only_enabled():
         raise RuntimeError(message)
     warnings.warn(

@@ -1,4 +1,4 @@
-"""Runs an ATen operator for the simulated device: checks it, computes it, and accounts for it."""
+"""`__torch_dispatch__` for device tensors: checks, computes and logs each ATen operator."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hostwait.rules import Rule, general
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import HOST, index_of, not_simulated
+from hostwait.simulator.core.device_names import HOST, index_of, not_simulated, refusing
 from hostwait.simulator.core.machine import Allocation, machine
 from hostwait.simulator.core.tensor import DeviceTensor, layout_of, refresh, regions, wrap
 from hostwait.simulator.distributed import gloo
@@ -58,25 +58,26 @@ def dispatch(
 
 DeviceTensor.__torch_dispatch__ = classmethod(dispatch)  # type: ignore[assignment]
 
-# Before it calls a subclass's own hook, C++ imports torch.distributed.tensor, which takes a second.
-# A rule that is registered for the operator and the subclass comes first, and spares us that.
+# Before C++ calls a subclass's `__torch_dispatch__`, it imports torch.distributed.tensor, which
+# takes a second. A rule registered for the operator and the subclass avoids that import.
 for _name in torch_private.get_all_op_names():
     if _name.startswith("aten::"):
         simple_registry.singleton.find(_name).torch_dispatch_rules.register(DeviceTensor, dispatch)
 
 
 def _runner(operator: Operator) -> Runner:
+    """Chooses the function that runs this operator. Most use `_compute` or `_view`."""
     if operator.is_composite:
         return _decompose
     if re.search("sparse|nested|mkldnn|^quantize_per", operator.name):
-        return _refuse
+        return refusing(f"sparse, quantized or nested tensors, which {operator.name} needs")
     if operator.name.lstrip("_").startswith("histogram") or operator.name.endswith("_for_cpu"):
-        return _lack_kernel
+        return _raise_no_cuda_kernel
     if operator.op.namespace == "c10d":
         return _collective
     special: dict[str, Runner] = {
-        "_pack_padded_sequence": _pack,
-        "set_": _rebind,
+        "_pack_padded_sequence": _pack_sequence,
+        "set_": _set_storage,
         "_to_copy": transfers.to_copy,
         "copy_": transfers.copy_into,
         "_local_scalar_dense": _read_scalar,
@@ -85,36 +86,32 @@ def _runner(operator: Operator) -> Runner:
 
 
 def _decompose(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    # Autograd takes these apart before they get here, except under inference_mode.
-    _honour_lazy_signs()
+    # Autograd decomposes these operators before they get here, except under inference_mode.
+    _enable_conj_and_neg()
     with autocast.resumed():
         return operator.op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
-def _honour_lazy_signs() -> None:
-    """conj() only sets a flag, which kernels made of other operators rely on being honoured.
+def _enable_conj_and_neg() -> None:
+    """Turns on the dispatch keys that apply the flags set by conj() and by negative views.
 
-    torch turns that off inside __torch_dispatch__, and back on when the call returns.
+    Composite kernels need them. torch turns them off for the duration of __torch_dispatch__.
     """
     for key in (DispatchKey.Conjugate, DispatchKey.Negative):
         torch_private.tls_set_dispatch_key_excluded(key, False)
 
 
-def _refuse(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    raise not_simulated(f"sparse, quantized or nested tensors, which {operator.name} needs")
-
-
-def _lack_kernel(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+def _raise_no_cuda_kernel(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     raise NotImplementedError(
         f"Could not run 'aten::{operator.name}' with arguments from the 'CUDA' backend."
     )
 
 
 def _collective(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
-    return (gloo.collective if gloo.is_its_call(args) else _compute)(operator, args, kwargs)
+    return (gloo.collective if gloo.is_gloo_call(args) else _compute)(operator, args, kwargs)
 
 
-def _pack(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+def _pack_sequence(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if isinstance(args[1], DeviceTensor):
         raise RuntimeError(
             f"'lengths' argument should be a 1D CPU int64 tensor, but got 1D {args[1].device} "
@@ -124,7 +121,7 @@ def _pack(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     return packed, batch_sizes._payload  # These stay on the host.
 
 
-def _rebind(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
+def _set_storage(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     tensor, source = args[0], args[1] if len(args) > 1 else None
     if source is None:
         tensor._allocation = Allocation(machine.memory[tensor._index], 0)
@@ -144,9 +141,8 @@ def _read_scalar(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     value = operator.call(tensor._payload)
     validating = sites.caller() == "torch.distributions.distribution"
     machine.launch("item", tensor._index, costs.KERNEL, True, regions(args))
-    machine.drain(
-        general.VALIDATE_ARGS if validating else general.SCALAR_READ, "item", tensor._index
-    )
+    rule = general.VALIDATE_ARGS if validating else general.SCALAR_READ
+    machine.wait_for_stream(rule, "item", tensor._index)
     return value
 
 
@@ -163,18 +159,18 @@ def _view(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
 
 def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     inputs: list[DeviceTensor] = []
-    strangers: list[Tensor] = []
-    host_args = _unwrap(args, inputs, strangers)
+    host_tensors: list[Tensor] = []
+    host_args = _unwrap(args, inputs, host_tensors)
     host_kwargs: Any = kwargs
     index = None
     if kwargs:
-        host_kwargs = dict(zip(kwargs, _unwrap(kwargs.values(), inputs, strangers), strict=True))
+        host_kwargs = dict(zip(kwargs, _unwrap(kwargs.values(), inputs, host_tensors), strict=True))
         if kwargs.get("layout") not in (None, torch.strided):
             raise not_simulated("sparse tensors")
         if kwargs.get("device") is not None:
             index = index_of(kwargs["device"])
             if index is None:
-                _apply(operator, operator.rule_for(args, kwargs), inputs[0]._index)
+                _apply_rule(operator, operator.rule_for(args, kwargs), inputs[0]._index)
                 return operator.call(*host_args, **host_kwargs)
             host_kwargs["device"] = HOST
     if index is None:
@@ -182,15 +178,15 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if not (inputs and operator.reads_first) and "size" in operator.parameters:  # A factory.
         dtype = kwargs.get("dtype") or (inputs[0].dtype if inputs else torch.get_default_dtype())
         count = prod(args[operator.parameters.index("size")])
-        machine.memory[index].refuse_if_hopeless(count * dtype.itemsize)
+        machine.memory[index].check_capacity(count * dtype.itemsize)
 
-    moved, mixed = 0, bool(strangers)
+    moved, mixed = 0, bool(host_tensors)
     for tensor in inputs:
         moved += tensor.nbytes
         if tensor._index != index:
             mixed = True
         if tensor.dtype.is_complex:
-            _honour_lazy_signs()
+            _enable_conj_and_neg()
     if operator.name in _INDEXING:
         transfers.prepare_indexing(operator, args)
     elif mixed:
@@ -218,35 +214,32 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
     if not operator.launches:
         machine.spend(operator.host_time)
     else:
-        if operator.flops is None:
-            cost = costs.kernel_time(moved)
-        else:
-            cost = costs.kernel_time(moved, operator.flops(host_args, values), inputs[0].itemsize)
         reads = regions(inputs if operator.reads_first else inputs[1:])
-        if operator.kernels is None:
-            machine.launch(operator.name, index, cost, False, reads, regions(outputs), site)
-        elif count := operator.kernels(args, kwargs):
-            cost = costs.kernel_time(moved // count)
-            # Nothing can come between these launches, so the last stands for all in a race.
+        if count := operator.kernels(args, kwargs) if operator.kernels else 1:
+            if operator.flops is None:
+                cost = costs.kernel_time(moved // count)
+            else:
+                flops = operator.flops(host_args, values)
+                cost = costs.kernel_time(moved, flops, inputs[0].itemsize)
+            # Nothing can run between these launches, so the race search needs only the last.
             for _ in range(count - 1):
                 machine.launch(operator.name, index, cost, False, (), (), site)
             machine.launch(operator.name, index, cost, False, reads, regions(outputs), site)
-    if rule is not None:
-        _apply(operator, rule, index)
+    _apply_rule(operator, rule, index)
     return result
 
 
-def _apply(operator: Operator, rule: Rule | None, index: int) -> None:
+def _apply_rule(operator: Operator, rule: Rule | None, index: int) -> None:
     if rule is not None and rule.unknown:
         machine.report_unknown(operator.name)
     elif rule is not None and rule.kind is not None:
-        machine.drain(rule, operator.name, index)
+        machine.wait_for_stream(rule, operator.name, index)
 
 
 def _after_writing(
     operator: Operator, args: Args, kwargs: Kwargs, values: Any, index: int, outputs: list[Tensor]
 ) -> Any:
-    """An operator that writes to its arguments returns those same objects."""
+    """Updates the arguments that an operator wrote to, and returns them in place of payloads."""
     written: dict[int, Tensor] = {}
     for position, name in operator.written:
         argument = args[position] if position < len(args) else kwargs.get(name)
@@ -268,8 +261,8 @@ def _after_writing(
     return written[id(values)] if id(values) in written else _wrap_all(values, index)
 
 
-def _unwrap(values: Any, inputs: list[DeviceTensor], strangers: list[Tensor]) -> list[Any]:
-    """The values with payloads in place of device tensors. Sorts the tensors into the two lists."""
+def _unwrap(values: Any, inputs: list[DeviceTensor], host_tensors: list[Tensor]) -> list[Any]:
+    """Replaces device tensors with their payloads, and adds each tensor to one of the lists."""
     unwrapped = []
     for value in values:
         kind = type(value)
@@ -277,9 +270,9 @@ def _unwrap(values: Any, inputs: list[DeviceTensor], strangers: list[Tensor]) ->
             inputs.append(value)
             value = value._payload
         elif kind is list or kind is tuple:
-            value = _unwrap(value, inputs, strangers)
+            value = _unwrap(value, inputs, host_tensors)
         elif kind not in _PLAIN_VALUES and isinstance(value, Tensor):
-            strangers.append(value)
+            host_tensors.append(value)
         unwrapped.append(value)
     return unwrapped
 

@@ -20,7 +20,7 @@ def dry_run(operator: Operator, payloads: Collection[int], /, *args: Any, **kwar
         kwargs["generator"] = None
     if operator.name == "repeat_interleave" and kwargs.get("output_size") is not None:
         return args[0].new_zeros(kwargs["output_size"])  # No dummy counts add up to this size.
-    with generators.unchanged():
+    with generators.preserve_rng():
         try:
             return _call(operator, payloads, 0, args, kwargs)  # Zero is a valid index.
         except (RuntimeError, IndexError) as error:

@@ -1,4 +1,4 @@
-"""The function mode, which sees each call to torch before C++ does."""
+"""The TorchFunctionMode that sees each torch call first, and maps "cuda" to the backing device."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from hostwait.simulator.core.device_names import not_simulated, to_carrier
+from hostwait.simulator.core.device_names import not_simulated, to_backing_device
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, pin
 from hostwait.simulator.cuda import generators
@@ -42,7 +42,7 @@ class CudaMode(TorchFunctionMode):
             if type(generator) is generators.DefaultGenerator:
                 kwargs = {**kwargs, "generator": None}
             if kwargs.get("device") is not None:
-                kwargs = {**kwargs, "device": to_carrier(kwargs["device"])}
+                kwargs = {**kwargs, "device": to_backing_device(kwargs["device"])}
             if kwargs.get("pin_memory"):
                 handler = _make_pinned
         try:
@@ -54,12 +54,12 @@ class CudaMode(TorchFunctionMode):
             else:
                 result = func(*args, **kwargs)
         except (RuntimeError, TypeError) as error:
-            _hide_carrier(error)
+            _hide_backing_device(error)
             raise
         if generator is not None and isinstance(result, Tensor):
             generators.check(generator, result.device.type)
         if type(result) is Tensor and machine.requests == before:
-            _charge_host(func, args, result)
+            _log_host_op(func, args, result)
         elif func in _READS and type(args[0]) is not DeviceTensor:
             _count_host_op()
         if detector.data.marks:
@@ -72,12 +72,12 @@ class CudaMode(TorchFunctionMode):
         return result
 
 
-def _charge_host(func: Any, args: Sequence[Any], result: Tensor) -> None:
-    """An operator on host tensors takes the host's time too."""
+def _log_host_op(func: Any, args: Sequence[Any], result: Tensor) -> None:
+    """Logs the host time that an operator on host tensors takes."""
     name = getattr(func, "__name__", "")
     if name in ("__get__", "detach") or (args and result is args[0] and not name.endswith("_")):
         return
-    if get_ident() == machine.host_thread:  # A background thread does not hold the host up.
+    if get_ident() == machine.host_thread:  # A background thread takes no host time.
         cost = costs.DISPATCH
         if result.layout == torch.strided and result._base is None and "empty" not in name:
             cost += costs.on_grid(result.numel() * result.itemsize / costs.HOST_BYTES)
@@ -90,8 +90,8 @@ def _count_host_op() -> None:
         trace.host_ops += 1
 
 
-def _hide_carrier(error: Exception) -> None:
-    """Rewrites an error from C++ to name CUDA where it names the carrier."""
+def _hide_backing_device(error: Exception) -> None:
+    """Rewrites an error from C++ to name CUDA in place of the backing device."""
     message = error.args[0] if len(error.args) == 1 else None
     if not isinstance(message, str):
         return
@@ -106,7 +106,7 @@ def _hide_carrier(error: Exception) -> None:
 
 
 class _WithoutOverrides(dict):
-    """A module's globals, except that its functions find nothing that overrides them."""
+    """A module's globals, in which `has_torch_function` and its variants always return False."""
 
     def __init__(self, real: dict[str, Any]) -> None:
         super().__init__(dict.fromkeys(_OVERRIDE_TESTS, lambda *args: False))
@@ -118,10 +118,10 @@ class _WithoutOverrides(dict):
 
 
 def _body_of(func: FunctionType, types: Sequence[type]) -> FunctionType | None:
-    """A copy of one of torch's Python functions that does not hand itself to the mode again.
+    """A copy of one of torch's Python functions that skips its `__torch_function__` check.
 
-    A mode is off while it handles a call. But these functions say `device=x.device` too, and
-    backward() runs hooks and checkpoints, so the mode has to be on inside them.
+    torch turns a mode off while the mode handles a call. But these functions pass `device=x.device`
+    on, and backward() runs hooks and checkpoints, so the mode must be on inside them.
     """
     if not _PLAIN.issuperset(types):
         return None
@@ -132,10 +132,9 @@ def _body_of(func: FunctionType, types: Sequence[type]) -> FunctionType | None:
 
 def _copy_without_overrides(func: Any) -> FunctionType | None:
     if func.__module__ == "torch.nn.functional" and func in boolean_dispatched:
-        func = boolean_dispatched[func][
-            "if_false"
-        ]  # This branch hands over the switch, not itself.
-    # A method that wraps C++'s of the same name would come back here for ever.
+        # The branch reports the dispatching function to the mode, and never itself.
+        func = boolean_dispatched[func]["if_false"]
+    # A method that wraps the C++ method of the same name would recurse without end.
     wraps_base = func.__module__ == "torch._tensor" and hasattr(TensorBase, func.__name__)
     if wraps_base or not _OVERRIDE_TESTS.intersection(func.__code__.co_names, func.__globals__):
         return None

@@ -1,6 +1,7 @@
-"""Calls that CUDA runs as one fused kernel, but that C++ would take apart for the carrier device.
+"""RNNs and attention, which CUDA runs as one fused kernel.
 
-Each runs whole on the payloads. That gives one launch, and the very values of a CPU run.
+On the backing device, C++ would split them into many operators. Here each is one call on the
+payloads, which gives one launch and exactly the values of a CPU run.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,16 +14,17 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import SHOWN
+from hostwait.simulator.core.device_names import CUDA_DEVICES
 from hostwait.simulator.core.machine import Allocation, machine
 from hostwait.simulator.core.tensor import DeviceTensor, regions, unobserved, wrap
 from hostwait.simulator.cuda import generators
 from hostwait.simulator.cuda.capture import also_on_replay, is_captured
 from hostwait.simulator.findings import data
 from hostwait.simulator.ops import autocast
-from hostwait.simulator.ops.attention import is_fusable
 from hostwait.simulator.torch_private import tree_flatten, tree_unflatten
 from hostwait.trace import costs
+
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class FusedKernel(torch.autograd.Function):
@@ -40,7 +42,7 @@ class FusedKernel(torch.autograd.Function):
                 for tensor, need in zip(tensors, needed, strict=True)
             ]
             # A capture draws no random numbers for dropout.
-            with generators.unchanged() if is_captured(tensors[0]._index) else nullcontext():
+            with generators.preserve_rng() if is_captured(tensors[0]._index) else nullcontext():
                 ctx.outputs = run(*ctx.inputs)
             results = tuple(wrap(output.detach(), tensors[0]._index) for output in ctx.outputs)
             _launch(name, flops, tensors, results)
@@ -69,11 +71,13 @@ class FusedKernel(torch.autograd.Function):
         if not keep:
             del ctx.inputs, ctx.outputs
         if torch.is_grad_enabled():
-            results = [x if x is None else Final.apply(x, *tensors, *grads) for x in results]
+            results = [
+                x if x is None else NoSecondDerivative.apply(x, *tensors, *grads) for x in results
+            ]
         return None, None, None, None, *results
 
 
-class Final(torch.autograd.Function):
+class NoSecondDerivative(torch.autograd.Function):
     """Marks a gradient that cannot be differentiated again, as with CUDA's fused kernels."""
 
     @staticmethod
@@ -118,7 +122,7 @@ def _run_whole(func: Any, flops: int, kept: int, args: Any, kwargs: Any) -> tupl
     def run(*payloads: Tensor) -> tuple[Tensor, ...]:
         swapped = dict(zip(places, payloads, strict=True))
         args, kwargs = tree_unflatten([swapped.get(*pair) for pair in enumerate(leaves)], layout)
-        result = generators.drawing(func, *args, **kwargs)
+        result = generators.with_device_rng(func, *args, **kwargs)
         return result if isinstance(result, tuple) else (result,)
 
     kept *= torch.is_grad_enabled()
@@ -131,10 +135,10 @@ def _floats(args: Any, kwargs: Any) -> list[Tensor]:
 
 
 def _can_fuse(tensors: list[Tensor]) -> bool:
-    """Anything else takes the ordinary path, which raises CUDA's error where there is one."""
+    """Whether all are on one device. If not, the ordinary path runs, and raises CUDA's error."""
     return not torch_private.are_functorch_transforms_active() and any(
         all(isinstance(tensor, DeviceTensor) and tensor.device == device for tensor in tensors)
-        for device in SHOWN
+        for device in CUDA_DEVICES
     )
 
 
@@ -167,14 +171,59 @@ def attention(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)
     has_math = torch.backends.cuda.math_sdp_enabled()
     with unobserved():
-        fusable = is_fusable(*args, **kwargs)
+        fusable = _has_fused_attention(*args, **kwargs)
     if not fusable and has_math:
         return func(*args, **kwargs)
     if not fusable:
         raise RuntimeError("No available kernel. Aborting execution.")
     query, key = tensors[:2]
-    # The switches hold for the CPU too, which has only these two kernels.
+    # The backend switches also apply to the CPU, which has only these two kernels.
     with nullcontext() if has_math else sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         flops = 4 * query.numel() * key.shape[-2:-1].numel()
         kept = 4 * query.shape[:-1].numel()  # The logsumexp of each row of scores, in float32.
         return _run_whole(func, flops, kept, args, kwargs)[0]
+
+
+def _has_fused_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> bool:
+    """Whether an enabled fused attention kernel accepts the call, on a GPU such as the A100."""
+    three = (query, key, value)
+    if query.dim() not in (3, 4) or not all(
+        x.dim() == query.dim() and x.shape[:-3] == query.shape[:-3] and x.numel() for x in three
+    ):
+        return False
+    if any(x.stride(-1) != 1 and x.size(-1) != 1 for x in three):
+        return False
+    dtype = query.dtype
+    if torch.is_autocast_enabled("cuda") and dtype != torch.float64:
+        dtype = torch.get_autocast_dtype("cuda")
+    widths = {x.size(-1) for x in three}
+    aligned = all(width * dtype.itemsize % 16 == 0 for width in widths)
+    enabled = torch.backends.cuda
+    flash = (
+        dtype in _HALVES
+        and attn_mask is None
+        and len(widths) == 1
+        and max(widths) <= 256
+        and not (is_causal and query.size(-2) != key.size(-2))
+    )
+    efficient = dtype in (*_HALVES, torch.float32) and aligned
+    cudnn = (
+        dtype in _HALVES
+        and aligned
+        and max(widths) <= 128
+        and key.size(-2) > 1
+        and not (attn_mask is not None and attn_mask.requires_grad)
+    )
+    return (
+        (flash and enabled.flash_sdp_enabled())
+        or (efficient and enabled.mem_efficient_sdp_enabled())
+        or (cudnn and enabled.cudnn_sdp_enabled())
+    )

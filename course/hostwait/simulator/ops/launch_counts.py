@@ -1,8 +1,8 @@
-"""How many launches CUDA makes for the operators that take whole lists of tensors.
+"""Counts the kernel launches of operators that take lists of tensors, such as `_foreach_add`.
 
-One kernel gets the addresses of many tensors as its arguments, so a list takes few launches if its
-tensors are alike, and one or more for each tensor if they are not. The limits are those of builds
-for CUDA 13, in ATen/native/cuda/MultiTensorApply.cuh. Older builds take a seventh as many.
+CUDA batches many tensors into one launch if they have the same device, dtype and layout. Otherwise
+it launches once for each. The limits are those of CUDA 13 builds, in
+ATen/native/cuda/MultiTensorApply.cuh. Older builds batch a seventh as many.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ Count = Callable[[Sequence[Any], Mapping[str, Any]], int]
 _CHUNK = 65536  # Elements for one block of threads.
 _BLOCKS = 2240  # In one launch.
 _TENSORS = {1: 770, 2: 448, 3: 336, 4: 252, 5: 210}  # In one launch, by the number of lists.
-_TENSORS_WITH_NUMBERS = 672  # If each has a number of its own.
+_TENSORS_WITH_NUMBERS = 672  # If each tensor has its own scalar.
 _CAT_TENSORS = {True: 128, False: 64}  # By whether they are contiguous.
 
 _NEEDS_FLOATS = """
@@ -40,8 +40,8 @@ def counter_for(name: str) -> Count | None:
     return _join if name in ("cat", "stack") else None
 
 
-def _packed(tensors: Sequence[Tensor], most: int) -> int:
-    """A launch goes out when it holds the most tensors or the most blocks that it can."""
+def _count_batched(tensors: Sequence[Tensor], most: int) -> int:
+    """Counts batched launches. A batch is full at `most` tensors, or at the limit of blocks."""
     launches = held = blocks = 0
     for tensor in tensors:
         if chunks := ceil(tensor.numel() / _CHUNK):
@@ -53,41 +53,38 @@ def _packed(tensors: Sequence[Tensor], most: int) -> int:
     return launches + bool(blocks)
 
 
-def _one_by_one(tensors: Sequence[Tensor]) -> int:
+def _count_unbatched(tensors: Sequence[Tensor]) -> int:
     return sum(tensor.numel() > 0 for tensor in tensors)
 
 
-def _steps(tensor: Tensor) -> list[tuple[int, int]]:
+def _dims(tensor: Tensor) -> list[tuple[int, int]]:
+    """The stride and size of each dimension whose size is not 1."""
     return [pair for pair in zip(tensor.stride(), tensor.shape, strict=True) if pair[1] != 1]
 
 
 def is_dense(tensor: Tensor) -> bool:
-    """Whether its elements fill one stretch of memory, in whatever order."""
+    """Whether its elements fill one range of memory with no gaps, in any order."""
     if tensor.is_contiguous():
         return True
     expected = 1
-    for stride, size in sorted(_steps(tensor)):
+    for stride, size in sorted(_dims(tensor)):
         if stride != expected:
             return False
         expected *= size
     return True
 
 
-def laid_out_alike(first: Tensor, second: Tensor) -> bool:
-    same_strides = first.stride() == second.stride() or _steps(first) == _steps(second)
+def same_layout(first: Tensor, second: Tensor) -> bool:
+    same_strides = first.stride() == second.stride() or _dims(first) == _dims(second)
     return same_strides and first.shape == second.shape and is_dense(first)
 
 
-def _alike(lists: Sequence[Sequence[Tensor]], across_dtypes: bool = False) -> bool:
+def _can_batch(lists: Sequence[Sequence[Tensor]], across_dtypes: bool = False) -> bool:
     device = lists[0][0].device
     for tensors in lists:
         dtype = (tensors if across_dtypes else lists[0])[0].dtype
         for tensor, first in zip(tensors, lists[0], strict=True):
-            if (
-                tensor.device != device
-                or tensor.dtype != dtype
-                or not laid_out_alike(tensor, first)
-            ):
+            if tensor.device != device or tensor.dtype != dtype or not same_layout(tensor, first):
                 return False
     return True
 
@@ -108,12 +105,12 @@ def _foreach(verb: str, in_place: bool, args: Sequence[Any], kwargs: Mapping[str
         fast = verb != "mm" and not any(_widens(number, dtype) for number in numbers)
     if verb in _NEEDS_FLOATS.split() and not (dtype.is_floating_point or dtype.is_complex):
         fast = False
-    if not (fast and _alike(lists, across_dtypes=verb == "copy")):
-        return _one_by_one(tensors)
+    if not (fast and _can_batch(lists, across_dtypes=verb == "copy")):
+        return _count_unbatched(tensors)
     if verb in _REDUCTIONS:  # Clear a buffer, reduce each block into it, then reduce those.
-        return 1 + _packed(tensors, _TENSORS[1]) + 1
+        return 1 + _count_batched(tensors, _TENSORS[1]) + 1
     most = _TENSORS[len(lists) + (not in_place)]
-    return _packed(tensors, min(most, _TENSORS_WITH_NUMBERS) if own_numbers else most)
+    return _count_batched(tensors, min(most, _TENSORS_WITH_NUMBERS) if own_numbers else most)
 
 
 def _widens(number: Any, dtype: torch.dtype) -> bool:
@@ -122,19 +119,21 @@ def _widens(number: Any, dtype: torch.dtype) -> bool:
 
 
 def _optimizer(args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
-    # All but SGD end in a list of step counts, which travels beside the others.
+    # All but SGD end with a list of step counts, which does not count towards the limit.
     lists = len(_tensor_lists(args)) - (len(args) > 3)
-    return _packed(args[0], _TENSORS[lists])
+    return _count_batched(args[0], _TENSORS[lists])
 
 
 def _unscale(args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
     gradients = args[0]
-    return _packed(gradients, _TENSORS[1]) if _alike([gradients]) else _one_by_one(gradients)
+    if _can_batch([gradients]):
+        return _count_batched(gradients, _TENSORS[1])
+    return _count_unbatched(gradients)
 
 
 def _join(args: Sequence[Any], kwargs: Mapping[str, Any]) -> int:
     tensors = args[0]
     if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
-        return _one_by_one(tensors)
+        return _count_unbatched(tensors)
     contiguous = all(tensor.is_contiguous() for tensor in tensors)
-    return ceil(len(tensors) / _CAT_TENSORS[contiguous]) if _one_by_one(tensors) else 0
+    return ceil(len(tensors) / _CAT_TENSORS[contiguous]) if _count_unbatched(tensors) else 0

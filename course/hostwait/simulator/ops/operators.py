@@ -28,7 +28,7 @@ _NO_KERNEL = {
     "set_",
 }
 # How often autograd calls these depends on the torch version, so they must not move the clock.
-_TIMELESS = {"detach", "detach_", "alias", "lift_fresh", "is_same_size", "is_set_to"}
+_NO_HOST_TIME = {"detach", "detach_", "alias", "lift_fresh", "is_same_size", "is_set_to"}
 
 # Elementwise kernels take a zero-dimensional host tensor as a plain number. So do these.
 _TAKES_HOST_SCALARS = {
@@ -96,7 +96,7 @@ def _dropout_backward(grad: torch.Tensor, mask: torch.Tensor, scale: float) -> t
 
 
 def _histc(x: torch.Tensor, *args: Any, out: Any = None) -> torch.Tensor:
-    """Only CUDA counts integers, as mixtures of experts ask it to."""
+    """histc that accepts integers, as only CUDA's does. Mixture-of-experts models use that."""
     counts = torch.histc(x if x.is_floating_point() else x.double(), *args).to(x.dtype)
     return counts if out is None else out.resize_(counts.shape).copy_(counts)
 
@@ -104,7 +104,7 @@ def _histc(x: torch.Tensor, *args: Any, out: Any = None) -> torch.Tensor:
 # The CPU does not fuse dropout, and rounds differently from the fused kernel. Rounding as it does
 # keeps a simulated training run equal to a CPU run, bit for bit.
 _AS_ON_THE_CPU: dict[str, Any] = {
-    "_efficientzerotensor": torch.zeros,  # It has no memory, which only the dispatcher allows for.
+    "_efficientzerotensor": torch.zeros,  # The original has no memory to use as a payload.
     "histc": _histc,
     "native_dropout": _dropout,
     "native_dropout_backward": _dropout_backward,
@@ -128,7 +128,7 @@ class Operator:
         self.name = name = op.overloadpacket.__name__
         self.call = _AS_ON_THE_CPU.get(name, op._op)
         if torch.Tag.nondeterministic_seeded in op.tags:
-            self.call = partial(generators.drawing, self.call)
+            self.call = partial(generators.with_device_rng, self.call)
         self.parameters = [argument.name for argument in schema.arguments]
         self.defaults = {argument.name: argument.default_value for argument in schema.arguments}
         self.written = [
@@ -139,11 +139,11 @@ class Operator:
         self.is_view = op.is_view or name in _UNDECLARED_VIEWS
         self.is_foreach_in_place = name.startswith("_foreach_") and name.endswith("_")
         self.is_composite = op.namespace != "prim" and is_composite(op.name())
-        self.host_time = 0.0 if name in _TIMELESS else costs.DISPATCH
+        self.host_time = 0.0 if name in _NO_HOST_TIME else costs.DISPATCH
         self.launches = not (
             self.is_view
             or name in _NO_KERNEL
-            or name in _TIMELESS
+            or name in _NO_HOST_TIME
             or torch.Tag.inplace_view in op.tags
         )
         self.takes_host_scalars = _takes_host_scalars(op, name.removesuffix("_"))

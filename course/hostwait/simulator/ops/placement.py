@@ -1,11 +1,12 @@
 """CUDA's checks that an operator's tensors are on one device, with CUDA's messages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from hostwait.simulator.core.tensor import DeviceTensor
+from hostwait.simulator.findings.graph import tensors_in
 from hostwait.simulator.ops.operators import Operator
 
 _UNCHECKED = {"fill", "fill_", "is_same_size", "is_set_to", "resize_as_"}
@@ -14,13 +15,6 @@ _SAME_DEVICE = "Expected all tensors to be on the same device, but "
 
 def mismatch(first: torch.device, second: torch.device) -> RuntimeError:
     return RuntimeError(f"{_SAME_DEVICE}found at least two devices, {first} and {second}!")
-
-
-def _tensors(arguments: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
-    for name, value in arguments.items():
-        for item in value if isinstance(value, list | tuple) else (value,):
-            if isinstance(item, torch.Tensor):
-                yield name, item
 
 
 def check(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -45,7 +39,8 @@ def check(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
 def _check_together(operator: Operator, arguments: Mapping[str, Any]) -> None:
     written = {name for _, name in operator.written}
     common = None
-    for name, tensor in _tensors(arguments):
+    named = ((name, tensor) for name, value in arguments.items() for tensor in tensors_in([value]))
+    for name, tensor in named:
         if not isinstance(tensor, DeviceTensor) and (
             name in operator.host_arguments
             or (operator.takes_host_scalars and tensor.dim() == 0 and name not in written)

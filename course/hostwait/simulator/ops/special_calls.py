@@ -1,4 +1,4 @@
-"""Calls to torch that C++ treats by device, so that the carrier alone would get them wrong."""
+"""Handlers for torch functions that behave differently on CUDA and on the backing device."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,10 +11,10 @@ from hostwait.rules import general
 from hostwait.simulator import torch_private
 from hostwait.simulator.core.device_names import (
     BACKING_DEVICES,
-    SHOWN,
+    CUDA_DEVICES,
     chosen_index,
     index_of,
-    to_carrier,
+    to_backing_device,
 )
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import (
@@ -56,9 +56,8 @@ _handles(torch_private.cross_entropy_loss)(composite_ops.cross_entropy)
 _handles(torch.prod, TensorBase.prod)(composite_ops.product)
 _handles(torch.cumprod, TensorBase.cumprod, TensorBase.cumprod_)(composite_ops.product)
 _handles(torch.linalg.vander)(composite_ops.vander)
-_handles(torch.masked_fill, TensorBase.masked_fill, TensorBase.masked_fill_)(
-    composite_ops.masked_fill
-)
+_handles(torch.masked_fill, TensorBase.masked_fill)(composite_ops.masked_fill)
+_handles(TensorBase.masked_fill_)(composite_ops.masked_fill)
 _handles(torch.linalg.eig, torch.linalg.eigh)(composite_ops.decompose)
 
 
@@ -77,7 +76,7 @@ def _is_pinned(func: Any, tensor: Tensor, device: Any = None) -> bool:
 @_handles(TensorBase.to)
 def _to(func: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
     if args:
-        args = (to_carrier(args[0]), *args[1:])
+        args = (to_backing_device(args[0]), *args[1:])
     if type(tensor) is torch.nn.UninitializedBuffer:
         with torch_private.DisableTorchFunction():
             assign_data(tensor, func(tensor.data, *args, **kwargs))
@@ -99,17 +98,17 @@ def _cuda(
 def _name_device(func: Any, /, *args: Any, **kwargs: Any) -> torch.device:
     if len(args) == 1 and type(args[0]) is int:  # A bare index means the accelerator.
         return func("cuda", args[0])
-    return _shown(func(*args, **kwargs))
+    return _as_cuda(func(*args, **kwargs))
 
 
-def _shown(device: torch.device) -> torch.device:
-    return SHOWN[chosen_index(device)] if device.type == "lazy" else device
+def _as_cuda(device: torch.device) -> torch.device:
+    return CUDA_DEVICES[chosen_index(device)] if device.type == "lazy" else device
 
 
-# Inside torch.func's transforms a tensor is in a wrapper, which knows only the carrier.
+# Inside torch.func's transforms, a tensor is in a wrapper that reports the backing device.
 @_handles(vars(TensorBase)["device"].__get__)
 def _device_of(func: Any, tensor: Tensor) -> torch.device:
-    return _shown(func(tensor))
+    return _as_cuda(func(tensor))
 
 
 @_handles(vars(TensorBase)["is_cuda"].__get__)
@@ -121,7 +120,7 @@ def _is_cuda(func: Any, tensor: Tensor) -> bool:
 def _parse_to(func: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     device, *rest = func(*args, **kwargs)
     index = index_of(device)
-    return (device if index is None else SHOWN[index], *rest)
+    return (device if index is None else CUDA_DEVICES[index], *rest)
 
 
 @_handles(TensorBase.data.__set__)  # type: ignore[attr-defined]
@@ -134,20 +133,14 @@ def _set_data(func: Any, tensor: Tensor, value: Tensor) -> None:
 @_handles(TensorBase.data.__get__)  # type: ignore[attr-defined]
 def _get_data(func: Any, tensor: Tensor) -> Tensor:
     alias = func(tensor)
-    # torch's own uses are sound. gradcheck, for one, writes through .data and then undoes it.
+    # torch's own uses are correct. For example, gradcheck writes through .data and undoes it.
     if type(alias) in (Tensor, DeviceTensor) and not sites.caller().startswith("torch."):
         detector.data.read(tensor, alias)
     return alias
 
 
-@_handles(
-    torch.add,
-    TensorBase.add,
-    TensorBase.add_,
-    TensorBase.__add__,
-    TensorBase.__iadd__,
-    TensorBase.__radd__,
-)
+@_handles(torch.add, TensorBase.add, TensorBase.add_)
+@_handles(TensorBase.__add__, TensorBase.__iadd__, TensorBase.__radd__)
 def _add(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
     if isinstance(result, Tensor) and result.grad_fn is not None and result.numel() == 1:
@@ -172,7 +165,7 @@ def _new(func: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
 
 @_handles(torch_private.has_compatible_shallow_copy_type)
 def _can_set_data(func: Any, tensor: Tensor, value: Tensor) -> bool:
-    # Module.to replaces a parameter when this says no. Between CPU and CUDA it says yes.
+    # If this returns False, Module.to replaces the parameter. Between CPU and CUDA it is True.
     return func(values_of(tensor), values_of(value))
 
 
@@ -180,7 +173,7 @@ def _can_set_data(func: Any, tensor: Tensor, value: Tensor) -> bool:
 def _from_data(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
     if args and isinstance(args[-1], Tensor):
         return func(*args, **kwargs)
-    with machine.blaming(func.__name__, general.TENSOR_FROM_DATA):
+    with machine.attributing_waits(func.__name__, general.TENSOR_FROM_DATA):
         return func(*args, **kwargs)
 
 
@@ -192,7 +185,7 @@ def _has_list(index: Any) -> bool:
 @_handles(TensorBase.__getitem__)
 def _get_item(func: Any, tensor: Tensor, index: Any) -> Tensor:
     if type(index) is not int and type(tensor) is DeviceTensor and _has_list(index):
-        with machine.blaming("index", general.HOST_INDEX):
+        with machine.attributing_waits("index", general.HOST_INDEX):
             return func(tensor, index)
     return func(tensor, index)
 
@@ -203,13 +196,13 @@ def _set_item(func: Any, tensor: Tensor, index: Any, value: Any) -> None:
         return func(tensor, index, value)
     rule = general.HOST_INDEX if _has_list(index) else None
     if not isinstance(value, Tensor):
-        # CUDA alone keeps the number on the host, which decides whether the call waits.
+        # Only for CUDA does torch keep the number on the host, which decides whether this waits.
         number, value = value, torch.empty((), dtype=tensor.dtype, device="cpu")
         value[...] = number
         rule = rule or general.SET_ELEMENT
     if rule is None:
         return func(tensor, index, value)
-    with machine.blaming("setitem", rule):
+    with machine.attributing_waits("setitem", rule):
         return func(tensor, index, value)
 
 
@@ -219,11 +212,9 @@ def _is_replaceable(tensor: Any) -> bool:
         return False
     if not tensor.requires_grad:
         return not tensor.is_inference()
-    if (
-        tensor._is_view()
-        and torch_private.get_creation_meta(tensor) != torch_private.CreationMeta.DEFAULT
-    ):
-        return False  # Autograd forbids changing this view, and should get to say so.
+    default = torch_private.CreationMeta.DEFAULT
+    if tensor._is_view() and torch_private.get_creation_meta(tensor) != default:
+        return False  # Autograd forbids changing this view. Let it raise its error.
     return torch.is_grad_enabled() and not tensor.is_leaf
 
 
@@ -243,12 +234,12 @@ def _reshape_in_place(func: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -
 
 @_handles(TensorBase.tolist, TensorBase.numpy, TensorBase.data_ptr)
 def _own_method(func: Any, tensor: Tensor, /, **kwargs: Any) -> Any:
-    # As in map(torch.Tensor.tolist, tensors), which passes over the subclass's own method.
+    # A call such as map(torch.Tensor.tolist, tensors) bypasses the subclass's own method.
     if isinstance(tensor, DeviceTensor):
         return getattr(tensor, func.__name__)(**kwargs)
     result = func(tensor, **kwargs)
     if func is TensorBase.numpy:
-        pinned.lend(tensor, result)
+        pinned.share_with_numpy(tensor, result)
     return result
 
 
@@ -273,7 +264,7 @@ def _one_hot(func: Any, /, input: Tensor, num_classes: int = -1) -> Tensor:
         result = wrap(func(labels, num_classes), input._index)
     if num_classes == -1:
         machine.launch("max", input._index, costs.kernel_time(input.nbytes))
-        machine.drain(general.ONE_HOT, "one_hot", input._index)
+        machine.wait_for_stream(general.ONE_HOT, "one_hot", input._index)
     cost = costs.kernel_time(result.nbytes)
     machine.launch("one_hot", input._index, cost, False, regions([input]), regions([result]))
     also_on_replay(partial(func, input._payload, num_classes), [input], [result])

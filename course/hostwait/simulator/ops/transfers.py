@@ -1,6 +1,7 @@
-"""Copies between host and device, and the indexing that hides such copies."""
+"""Logs copies between host and device, including those that indexing makes implicitly."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from hostwait.simulator.core.tensor import DeviceTensor, is_pinned, pin, regions
 from hostwait.simulator.distributed import gloo
 from hostwait.simulator.findings import pinned
 from hostwait.simulator.ops import placement
-from hostwait.simulator.ops.launch_counts import laid_out_alike
+from hostwait.simulator.ops.launch_counts import same_layout
 from hostwait.simulator.ops.operators import Operator
 from hostwait.trace import costs
 
@@ -33,20 +34,20 @@ def to_copy(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         return result
     elif non_blocking:
         pin(result)
-    _account("to", result, source, non_blocking)
+    _log_copy("to", result, source, non_blocking)
     return result
 
 
 def copy_into(operator: Operator, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.Tensor:
     target, source, *rest = args
-    source = gloo.reclaimed(source)
+    source = gloo.restore_device(source)
     operator.call(values_of(target), values_of(source))
     if not target.is_meta:
-        _account("copy_", target, source, bool(rest and rest[0]))
+        _log_copy("copy_", target, source, bool(rest and rest[0]))
     return target
 
 
-def _account(op: str, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
+def _log_copy(op: str, target: torch.Tensor, source: torch.Tensor, non_blocking: bool) -> None:
     size, memory = target.nbytes, (regions([source]), regions([target]))
     if size == 0:
         machine.spend(costs.DISPATCH)
@@ -61,36 +62,36 @@ def _account(op: str, target: torch.Tensor, source: torch.Tensor, non_blocking: 
     elif not isinstance(target, DeviceTensor):
         machine.transfer(op, source._index, size, None, *memory)
         if not non_blocking:
-            machine.drain(general.COPY_TO_HOST, op, source._index)
+            machine.wait_for_stream(general.COPY_TO_HOST, op, source._index)
         elif not is_pinned(target):
-            machine.drain(general.NON_BLOCKING_TO_PAGEABLE, op, source._index)
+            machine.wait_for_stream(general.NON_BLOCKING_TO_PAGEABLE, op, source._index)
         elif _is_staged(target, source):
-            machine.drain(general.NON_BLOCKING_TO_STRIDED, op, source._index)
+            machine.wait_for_stream(general.NON_BLOCKING_TO_STRIDED, op, source._index)
         else:
             pinned.downloading(target)
     elif source._index == target._index:
-        name = op if source.dtype == target.dtype else "cast"  # So as not to pass for a transfer.
+        # A cast must not look like a transfer.
+        name = op if source.dtype == target.dtype else "cast"
         machine.launch(name, source._index, costs.kernel_time(size + source.nbytes), False, *memory)
     else:
         # The copy runs on the source's stream, and each device's stream waits for the other's.
         sender, receiver = (machine.selected.queues[end._index] for end in (source, target))
-        machine.follow(sender, receiver)
+        machine.stream_wait_stream(sender, receiver)
         machine.transfer(op, source._index, size, None, *memory)
-        machine.follow(receiver, sender)
+        machine.stream_wait_stream(receiver, sender)
 
 
 def _is_staged(host: torch.Tensor, device: torch.Tensor) -> bool:
-    """Whether the host's end of a copy goes through a contiguous tensor in ordinary memory."""
-    return not (
-        host.is_contiguous() or (host.dtype == device.dtype and laid_out_alike(host, device))
-    )
+    """Whether CUDA would copy through a temporary contiguous tensor in pageable memory."""
+    return not (host.is_contiguous() or (host.dtype == device.dtype and same_layout(host, device)))
 
 
 def prepare_indexing(operator: Operator, args: Sequence[Any]) -> None:
-    """Accounts for what CUDA does to the indices and the value before the kernel can start."""
+    """Logs the copies and waits that CUDA needs for the indices and the value of an indexing."""
     target, indices = args[0], [index for index in args[1] if index is not None]
     value = args[2] if len(args) > 2 else None
     home = target.device
+    upload = partial(machine.transfer, operator.name, home.index)
     if any(index.device not in (HOST, home) for index in indices):
         raise RuntimeError(
             f"indices should be either on cpu or on the same device as the indexed tensor ({home})"
@@ -101,16 +102,14 @@ def prepare_indexing(operator: Operator, args: Sequence[Any]) -> None:
         if one_mask and value.numel() == 1 and value.device == HOST and not accumulates:
             # This becomes masked_fill_, which needs the mask itself on the device.
             if indices[0].device == HOST:
-                machine.transfer(
-                    operator.name, target._index, indices[0].nbytes, general.HOST_INDEX
-                )
+                upload(indices[0].nbytes, general.HOST_INDEX)
             return
         if value.dim() > 0:
             raise placement.mismatch(home, value.device)
         if home == HOST:
-            _account(operator.name, value._payload, value, non_blocking=False)
+            _log_copy(operator.name, value._payload, value, non_blocking=False)
         elif value.device == HOST:
-            machine.transfer(operator.name, target._index, value.nbytes, general.SET_ELEMENT)
+            upload(value.nbytes, general.SET_ELEMENT)
     if home == HOST:
         return
     for index in indices:
@@ -118,10 +117,8 @@ def prepare_indexing(operator: Operator, args: Sequence[Any]) -> None:
         if index.numel() == 0:
             continue
         if index.device == HOST:
-            # A host mask is counted on the host, and its positions go up without blocking.
-            machine.transfer(
-                operator.name, target._index, index.nbytes, None if is_mask else general.HOST_INDEX
-            )
+            # A host mask becomes indices on the host, which are uploaded without blocking.
+            upload(index.nbytes, None if is_mask else general.HOST_INDEX)
         elif is_mask:
             machine.launch("nonzero", target._index, costs.kernel_time(index.nbytes))
-            machine.drain(general.BOOLEAN_MASK, operator.name, target._index)
+            machine.wait_for_stream(general.BOOLEAN_MASK, operator.name, target._index)

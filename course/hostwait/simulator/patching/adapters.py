@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 
 from hostwait.simulator import torch_private
-from hostwait.simulator.core.device_names import BACKING_DEVICES, SHOWN, not_simulated
+from hostwait.simulator.core.device_names import BACKING_DEVICES, CUDA_DEVICES, not_simulated
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.distributed import gloo
@@ -47,16 +47,16 @@ def _forward_on_one_device(parallel: nn.DataParallel, *args: Any, **kwargs: Any)
     return parallel.module(*args, **kwargs)
 
 
-def _group_by_shown_device(*args: Any, **kwargs: Any) -> dict[Any, Any]:
+def _group_by_cuda_device(*args: Any, **kwargs: Any) -> dict[Any, Any]:
     # Gradient clipping takes its foreach path only for a group whose device it knows.
     return {
-        (SHOWN[device.index] if device in BACKING_DEVICES else device, dtype): group
+        (CUDA_DEVICES[device.index] if device in BACKING_DEVICES else device, dtype): group
         for (device, dtype), group in torch_private.group_tensors(*args, **kwargs).items()
     }
 
 
 def _refuse_nccl(backend: Any = None, *args: Any, **kwargs: Any) -> None:
-    # torch would first wait for the other processes, for half an hour and deaf to Ctrl+C.
+    # torch would first wait half an hour for the other processes, and ignore Ctrl+C.
     if "nccl" in str(backend).lower():
         raise not_simulated("NCCL", "Train in one process on one GPU, such as with devices=1.")
     _join_group(backend, *args, **kwargs)
@@ -73,7 +73,7 @@ def _make_subclass(cls: Any, data: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _materialize(tensor: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
-    """A lazy module's parameter waits on the host for its shape, and then takes its device."""
+    """A lazy module's parameter stays on the host until it has a shape, and then moves."""
     home, destination = tensor.data.device, vars(tensor).pop("_destination", None)
     _materialize_on_host(tensor, shape, "cpu", dtype)
     tensor.data = torch.empty_like(tensor, device=device or destination or home)
@@ -106,7 +106,7 @@ def _profile_the_host(profile: Any, *args: Any, **kwargs: Any) -> None:
 
 REPLACEMENTS: list[tuple[Any, dict[str, Any]]] = [
     (torch, {"clear_autocast_cache": autocast.clear_cache}),
-    (torch_private.core, {"_group_tensors_by_device_and_dtype": _group_by_shown_device}),
+    (torch_private.core, {"_group_tensors_by_device_and_dtype": _group_by_cuda_device}),
     (nn.DataParallel, {"forward": _forward_on_one_device}),
     (nn.RNNBase, {"flatten_parameters": lambda self: None}),  # There is no cuDNN buffer to fill.
     (Tensor, {"_make_subclass": staticmethod(_make_subclass)}),

@@ -1,7 +1,7 @@
-"""torch.compile: the real Dynamo for a call that stays on the host, and eager for any other.
+"""torch.compile: uses the real Dynamo for a call on host tensors, and runs other calls eagerly.
 
-Dynamo traces with fake tensors, and autograd aborts the process when one claims a device that the
-build lacks. No kernels are generated, so no C compiler is needed.
+Dynamo traces with fake tensors, and autograd aborts the process if a fake tensor is on a device
+that the build lacks. No kernels are generated, so no C compiler is needed.
 """
 
 import dis
@@ -23,7 +23,7 @@ from hostwait.trace import sites
 _EAGER = "torch.compile ran eagerly. Compiled code launches fewer kernels."
 _TRACED = "torch.compile traced a call on host tensors. Its work is not in the timeline."
 _DEVICE_NAMES = {"cuda", "accelerator", "pin_memory", "hostwait", "device_work", "host_work"}
-_MOST_SEARCHED = 20_000
+_MAX_SEARCHED = 20_000
 _cond = torch.cond
 
 # For each simulation that is on, a way to call a function with torch as it really is.
@@ -36,7 +36,7 @@ def compile(undo: ExitStack, real: Any, /, model: Any = None, **options: Any) ->
     if machine.on:
         undo.enter_context(torch.compiler.set_stance("force_eager"))
     if options.get("backend") in (None, "inductor"):
-        if not options.get("fullgraph"):  # Tracing alone would show such a caller nothing.
+        if not options.get("fullgraph"):  # Tracing would give this caller no information.
             machine.note(_EAGER)
             return real(model, **options)
         options = {**options, "backend": "eager", "mode": None, "options": None}
@@ -51,22 +51,21 @@ def compile(undo: ExitStack, real: Any, /, model: Any = None, **options: Any) ->
 
 def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
     """torch.cond traces its branches even in eager mode, and then reads `pred` to choose one."""
-    if torch.compiler.is_compiling() or not _may_use_the_device(
-        [pred, true_fn, false_fn, operands]
-    ):
+    reachable = [pred, true_fn, false_fn, operands]
+    if torch.compiler.is_compiling() or not _may_use_the_device(reachable):
         return _cond(pred, true_fn, false_fn, operands)
     return true_fn(*operands) if pred else false_fn(*operands)
 
 
 def replacements(call_without: Callable[..., Any]) -> list[tuple[Any, Mapping[str, Any]]]:
-    """Dynamo's other ways in, once it has been imported."""
+    """Replacements for Dynamo's other entry points, if it has been imported."""
     dynamo: Any = sys.modules.get("torch._dynamo")
     if not hasattr(dynamo, "reset"):
         return []
     real = dynamo.explain
 
     def explain(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs:  # The old spelling.
+        if args or kwargs:  # The deprecated form of the call.
             return explain(function)(*args, **kwargs)
         return _traced_on_the_host(real(function), function)
 
@@ -85,12 +84,13 @@ def _traced_on_the_host(compiled: Callable[..., Any], model: Any) -> Callable[..
         if torch.get_default_device().type == "cuda" or _may_use_the_device([model, args, kwargs]):
             machine.note(_EAGER)
             return compiled(*args, **kwargs)
-        for trace in machine.traces:  # Unlike `note`, this says nothing of later traces.
+        for trace in machine.traces:  # Unlike `machine.note`, this leaves later traces alone.
             if _TRACED not in trace.notes:
                 trace.notes.append(_TRACED)
         with ExitStack() as undo:
-            undo.callback(_set_modes, modes)
-            _set_modes([mode for mode in modes if not isinstance(mode, CudaMode)])
+            undo.callback(torch_private.set_function_modes, modes)
+            others = [mode for mode in modes if not isinstance(mode, CudaMode)]
+            torch_private.set_function_modes(others)
             if torch_private.compiler_stance() == "force_eager":
                 undo.enter_context(torch.compiler.set_stance("default"))
             return real_torch[-1](compiled, *args, **kwargs)
@@ -98,15 +98,8 @@ def _traced_on_the_host(compiled: Callable[..., Any], model: Any) -> Callable[..
     return call
 
 
-def _set_modes(modes: list[Any]) -> None:
-    while torch_private.len_torch_function_stack():
-        torch_private.pop_mode()
-    for mode in modes:
-        torch_private.push_mode(mode)
-
-
 def _may_use_the_device(start: object) -> bool:
-    """Whether anything that the call can reach is on the device or names it. In doubt, it may."""
+    """Whether the call can reach a device tensor or a device's name. True if it is unknown."""
     pending, seen = [start], {}
     while pending:
         value = pending.pop()
@@ -116,7 +109,7 @@ def _may_use_the_device(start: object) -> bool:
         if isinstance(value, str | torch.device):
             if str(value).partition(":")[0] in _DEVICE_NAMES:
                 return True
-        elif isinstance(value, DeviceTensor) or len(seen) > _MOST_SEARCHED:
+        elif isinstance(value, DeviceTensor) or len(seen) > _MAX_SEARCHED:
             return True
         else:
             pending += _within(value)

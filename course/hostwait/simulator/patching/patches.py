@@ -1,4 +1,4 @@
-"""Every change that the simulator makes to torch, each with its undoing."""
+"""Applies all of the simulator's patches to torch, and reverts them when it is turned off."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from torch.utils.data import get_worker_info
 
 from hostwait.simulator import torch_private
 from hostwait.simulator.core import storage
-from hostwait.simulator.core.device_names import index_of, not_simulated, to_carrier
+from hostwait.simulator.core.device_names import index_of, not_simulated, to_backing_device
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.cuda import api, generators, legacy, streams, unsupported
@@ -35,16 +35,17 @@ _start_running = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
 
 class _Replacements:
-    """Attributes of torch that are replaced, and that can be put back for a while.
+    """The replaced attributes of torch, which can be restored temporarily.
 
-    It is also an import hook. torch's compiler, which an optimizer imports on first use, keeps
-    whatever it finds in torch for good, so it must find the real things.
+    This is also an import hook. An optimizer imports torch's compiler on first use, and the
+    compiler keeps permanent references to torch's attributes. So the originals are restored for
+    that import.
     """
 
     def __init__(self) -> None:
         self.table: list[tuple[Any, Mapping[str, Any]]] = []
         self._undo = ExitStack()
-        self._away = threading.Lock()
+        self._restoring = threading.Lock()
 
     def apply(self) -> None:
         for owner, attributes in (*self.table, *compiler.replacements(self.call_without)):
@@ -63,10 +64,10 @@ class _Replacements:
         self._undo.close()
 
     def call_without(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self not in sys.meta_path or not self._away.acquire(blocking=False):
+        if self not in sys.meta_path or not self._restoring.acquire(blocking=False):
             return function(*args, **kwargs)
         with ExitStack() as undo:
-            undo.callback(self._away.release)
+            undo.callback(self._restoring.release)
             for owner, attributes in self.table:
                 if isinstance(owner, ModuleType):
                     undo.callback(setattr, owner, "__class__", type(owner))
@@ -83,13 +84,13 @@ class _Replacements:
 
 
 def _showing_other_threads(kind: Any, attributes: Mapping[str, Any]) -> type:
-    """A class for a module, with which only the calling thread sees the module as it is."""
+    """A module class that shows the originals to this thread, and the replacements to others."""
     excepted = threading.get_ident()
 
     def look_up(module: ModuleType, name: str) -> Any:
         if name in attributes and threading.get_ident() != excepted:
             return attributes[name]
-        if name.startswith("has_"):  # Deprecated. Dynamo reads them, and mutes only torch's frames.
+        if name.startswith("has_"):  # Dynamo reads these deprecated names. Hide the warnings.
             with warnings.catch_warnings(action="ignore"):
                 return kind.__getattribute__(module, name)
         return kind.__getattribute__(module, name)
@@ -131,7 +132,7 @@ def applied() -> Iterator[None]:
             (torch.UntypedStorage, {"to": storage.move, "cuda": storage.move_to_cuda}),
             (DeviceContext, {"__torch_function__": _place_by_default}),
             (torch.autograd.profiler.record_function, profiler_marks.RANGES),
-            # A script that prefers Apple's or Intel's GPU would pass the simulator by.
+            # A script that prefers Apple's or Intel's GPU would not use the simulator.
             *((backend, _ABSENT) for backend in (torch.backends.mps, torch.mps, torch.xpu)),
             *adapters.REPLACEMENTS,
         ]
@@ -199,13 +200,13 @@ def _place_by_default(
     kwargs = kwargs or {}
     if func in torch_private.device_constructors() and kwargs.get("device") is None:
         with CudaMode():
-            return func(*args, **{**kwargs, "device": to_carrier(context.device)})
+            return func(*args, **{**kwargs, "device": to_backing_device(context.device)})
     return func(*args, **kwargs)
 
 
 @contextmanager
 def on_this_thread() -> Iterator[None]:
-    """Enters the mode, and leaves no default device behind that names a GPU which is gone."""
+    """Enters the function mode. On exit, restores the default device, which may name a GPU."""
     stack = torch_private.get_current_function_mode_stack()
     if any(isinstance(mode, CudaMode) for mode in stack):
         yield
@@ -217,9 +218,7 @@ def on_this_thread() -> Iterator[None]:
         yield
     finally:
         # A kernel's extension can be unloaded while other modes are on, so ours may not be on top.
-        stack = [torch_private.pop_mode() for _ in range(torch_private.len_torch_function_stack())]
-        for other in reversed(stack):
-            if other is not mode:
-                torch_private.push_mode(other)
+        stack = torch_private.get_current_function_mode_stack()
+        torch_private.set_function_modes([other for other in stack if other is not mode])
         if getattr(torch_private.default_device, "device_context", None) is not default:
             torch.set_default_device(default.device if default else None)

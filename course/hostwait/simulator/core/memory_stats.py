@@ -37,7 +37,7 @@ class MemoryStats:
         self._add("allocated_bytes", signs * (sizes + -sizes % BLOCK), sizes <= SMALL)
 
     def add_segments(self, sizes: list[int], is_small: bool) -> None:
-        """A negative size is a segment that was handed back."""
+        """A negative size is a segment that was released."""
         changes, small = np.array(sizes, dtype=np.int64), np.full(len(sizes), is_small)
         self._add("segment", np.sign(changes), small)
         self._add("reserved_bytes", changes, small)
@@ -50,9 +50,8 @@ class MemoryStats:
             self._add(name, changes, np.array([True, False]))
 
     def _add(self, name: str, changes: Any, is_small: Any) -> None:
-        for pool, part in zip(
-            _POOLS, (changes, changes[is_small], changes[~is_small]), strict=True
-        ):
+        parts = changes, changes[is_small], changes[~is_small]
+        for pool, part in zip(_POOLS, parts, strict=True):
             counter = self._counters[name, pool]
             highest = counter["current"] + int(part.cumsum().max(initial=0))
             counter["peak"] = max(counter["peak"], highest)

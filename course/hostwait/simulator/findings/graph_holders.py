@@ -18,7 +18,7 @@ class Results:
     """The live tensors that have a graph, each with the line that last computed or changed it."""
 
     def __init__(self) -> None:
-        # By id, oldest first. The number of the node tells a change from a mere mention.
+        # By id, oldest first. The node's number shows whether a later call changed the tensor.
         self._made: dict[int, tuple[weakref.ref, int, Site]] = {}
 
     def add(self, result: Any) -> None:
@@ -32,10 +32,10 @@ class Results:
             made.pop(key, None)
             made[key] = weakref.ref(tensor, lambda _: made.pop(key, None)), number, sites.here()
 
-    def keeper(self, step_of: Callable[[Node], Hashable | None]) -> tuple[int, Site | None]:
-        """The oldest result that holds the graphs of several steps, or else the graph of one.
+    def find_holder(self, step_of: Callable[[Node], Hashable | None]) -> tuple[int, Site | None]:
+        """Finds the oldest result that holds the graphs of several steps, or else of one step.
 
-        Returns whether it holds 0, 1 or at least 2, and its line.
+        Returns the number of steps that it holds (0, 1, or 2 for two or more) and its line.
         """
         steps: dict[Node, set[Hashable]] = {}
         best: tuple[int, Site | None] = 0, None
@@ -54,7 +54,7 @@ class Results:
 
 
 def appending_line(frame: FrameType | None) -> Site | None:
-    """The line `something.append(name)` whose `name` has a graph. No operator shows such a line."""
+    """Finds a line `something.append(name)` whose `name` has a graph. It calls no operator."""
     if frame is None:
         return None
     code = list(dis.get_instructions(frame.f_code))
