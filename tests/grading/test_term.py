@@ -148,7 +148,7 @@ class Term(RuleBasedStateMachine):
     def edit_lesson(self, edit, release, grade):
         self.rooms[TINY].source.write_text(EDITS[edit](Work(tiny_lesson())).text)
         if release:
-            self.rooms[TINY].hostwait("release", TINY)
+            self.rooms[TINY].hostwait("release", TINY, fails=edit == "no-points")
         if grade:
             self.grade()
 
