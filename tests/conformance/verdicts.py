@@ -6,6 +6,7 @@ from pathlib import Path
 
 from conformance.claim import Claim
 from conformance.judging.sides import Outcome
+from hostwait.writing import atomic_write
 
 FOLDER = Path(__file__).with_name("verdicts")
 FORMAT = 1
@@ -44,9 +45,8 @@ class Verdicts:
         head = f'"format":{FORMAT},"torch":{json.dumps(self.torch)}'
         path = FOLDER / f"{self.suite}.json"
         path.parent.mkdir(exist_ok=True)
-        draft = path.with_suffix(".part")  # An interrupted run must leave a whole file.
-        draft.write_text(f'{{{head},"subjects":{{\n{lines}\n}}}}\n', encoding="utf-8")
-        draft.replace(path)
+        with atomic_write(path) as draft:
+            draft.write_text(f'{{{head},"subjects":{{\n{lines}\n}}}}\n', encoding="utf-8")
 
 
 def _line(calls: dict[str, Outcome]) -> str:

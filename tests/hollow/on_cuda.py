@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hollow.counting import counted
 from hostwait import hollow
 from hostwait.trace.footprint import MemoryPurpose
 from hostwait.trace.replay import replay
@@ -32,7 +33,7 @@ def recorded(**options):
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HOSTWAIT_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_small_tensors_have_the_values_that_the_cpu_gives(statement):
     def run(device):
         return eval(statement, {"x": torch.arange(6.0, device=device), "torch": torch, "F": F})
 
-    with hollow.counted() as counts:
+    with counted() as counts:
         found = torch.utils._pytree.tree_map(torch.Tensor.cpu, run("cuda"))
     torch.testing.assert_close(found, run("cpu"), equal_nan=True)
     assert counts.placeholder_reads == 0
@@ -88,7 +89,7 @@ def test_a_placeholder_is_zero_and_named_and_never_what_the_memory_held():
 def test_overwriting_part_of_a_placeholder_leaves_it_one():
     small = torch.ones(LARGE, device="cuda").sum(0)[:4].clone()
     small[:2].fill_(3)
-    with hollow.counted() as counts:
+    with counted() as counts:
         small.tolist()
     assert counts.placeholder_reads == 1
 
@@ -130,9 +131,9 @@ def test_a_graph_runs_nothing_until_it_is_replayed_and_cannot_wait():
     x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         x.add_(1).mul_(2)
-    with hollow.counted() as before:
+    with counted() as before:
         assert x.tolist() == [1.0] * 4
-    with hollow.counted() as after:
+    with counted() as after:
         graph.replay()
         x.tolist()
     assert (before.placeholder_reads, after.placeholder_reads, after.launches) == (0, 1, 1)
@@ -142,11 +143,11 @@ def test_cudnn_takes_convolutions_norms_rnns_and_attention():
     x = torch.ones(2, 4, 8, 64, device="cuda", dtype=torch.half, requires_grad=True)
     layers = nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)).cuda()
     rnn = nn.LSTM(64, 8, 2, bidirectional=True, proj_size=4).cuda()
-    with hollow.counted() as counts:
+    with counted() as counts:
         rnn(layers(x.float())[0])[0].sum().backward()
     assert {name[5:8] for name in counts.library_calls} == {"Bac", "Bat", "RNN"}
     backend = nn.attention.SDPBackend.CUDNN_ATTENTION
-    with hollow.counted() as counts, nn.attention.sdpa_kernel(backend):
+    with counted() as counts, nn.attention.sdpa_kernel(backend):
         F.scaled_dot_product_attention(x, x, x).sum().backward()
     assert counts.library_calls == ["cudnnBackendExecute"] * 2
     with pytest.raises(RuntimeError, match="only be called in training mode"):

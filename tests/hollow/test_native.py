@@ -46,6 +46,7 @@ def test_a_profile_with_stacks_has_none_of_the_runtimes_frames(printed):
 def test_a_group_that_is_split_from_another_has_its_own_size(printed):
     source = """
         import torch.distributed as dist
+        from hollow.counting import counted
 
         device = torch.device("cuda", 0)
         dist.init_process_group(
@@ -54,7 +55,7 @@ def test_a_group_that_is_split_from_another_has_its_own_size(printed):
         for group in (dist.new_group([0, 1]), dist.new_group([0, 1, 2]), dist.group.WORLD):
             x = torch.ones(12, device=device)
             parts = [torch.empty_like(x) for _ in range(group.size())]
-            with hollow.counted() as counts:
+            with counted() as counts:
                 dist.gather(x, parts, group=group)
             print(counts.library_calls.count("ncclRecv"))
     """

@@ -1,5 +1,6 @@
 """What can be tested of the hollow runtime with no CUDA build: its messages, stubs and report."""
 
+import ast
 import re
 import shutil
 import subprocess
@@ -67,6 +68,21 @@ def test_sizes(text, size):
 def test_bad_sizes(text):
     with pytest.raises(UserError, match="like 24G"):
         hollow.parse_size(text)
+
+
+def private_names(source):
+    """Attributes with an underscore, except our own, and private modules of torch in any text."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+            yield from re.findall(r"^_(?!_)\w+", node.attr)
+    yield from re.findall(r"\btorch[\w.]*(?:\.| import )_(?!_)\w+", source)
+
+
+def test_private_names_of_torch_are_in_one_file():
+    not_torch = {"_replace", "_fields", "_attributes", "_TYPES"}  # NamedTuple, ast, safetensors.
+    files = Path(hollow.__file__).parent.rglob("*.py")
+    users = {path.name for path in files if set(private_names(path.read_text())) - not_torch}
+    assert users == {"torch_private.py"}
 
 
 def test_python_and_c_number_events_alike():

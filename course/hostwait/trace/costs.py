@@ -5,7 +5,7 @@ figures for a mid-range data-centre card. docs/simulator.md says what they leave
 """
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 DISPATCH = 6.0  # The time in Python and the dispatcher, for any operator.
@@ -28,6 +28,13 @@ Flops = Callable[[Sequence[Any], Any], int]
 def on_grid(duration: float) -> float:
     """Rounds to 0.25 µs. Such floats add exactly, so a trace does not depend on its start time."""
     return round(duration * 4) / 4
+
+
+def from_ms(ms: float, function: str) -> float:
+    """Checks a duration that a user passed to `hostwait.<function>`, and converts it."""
+    if not 0 <= ms < inf:
+        raise ValueError(f"hostwait.{function} needs a time of 0 ms or more, but got {ms}.")
+    return on_grid(float(ms) * 1000)
 
 
 def kernel_time(moved_bytes: int, flops: int = 0, item_size: int = 4) -> float:

@@ -52,9 +52,9 @@ def _on_the_simulator(outcome: Outcome) -> Iterator[None]:
 
 @contextmanager
 def _on_the_cuda_build(outcome: Outcome) -> Iterator[None]:
-    from hostwait import hollow
+    from hollow.counting import counted
 
-    with hollow.counted() as counts:
+    with counted() as counts:
         yield
     outcome.waits, outcome.launches = counts.waits, counts.launches + counts.copies
     outcome.peak = counts.peak_bytes

@@ -71,7 +71,9 @@ def first_use(stack: tuple[Position, ...], is_mask: bool = False) -> Use | None:
             continue
         file = source.read(name)
         if node := file.node_at(position) if file else None:
-            steps = [s for value in returned for s in _arrive(position, node, value, not depth)]
+            steps = [
+                s for value in returned for s in _enter_frame(position, node, value, not depth)
+            ]
             use, returned = _search([*steps, *others], patterns.function_of(node))
             if use:
                 return use
@@ -81,7 +83,7 @@ def first_use(stack: tuple[Position, ...], is_mask: bool = False) -> Use | None:
 
 
 def _in_callbacks() -> _Steps:
-    """What a trainer hands to its callbacks."""
+    """Follows the metrics that a trainer passes to its callbacks."""
     for name in names.STOP_EARLY:
         for file in source.users_files(name):
             if not file.definitions[name]:
@@ -121,7 +123,7 @@ def _line_of(step: _Value | Use) -> int:
     return (step.site.line or 0) if isinstance(step, Use) else step.node.lineno
 
 
-def _arrive(position: Position, node: Node, value: _Value, is_innermost: bool) -> _Steps:
+def _enter_frame(position: Position, node: Node, value: _Value, is_innermost: bool) -> _Steps:
     """The value is the result of the instruction that a frame is running, which `node` holds."""
     instruction = dis.opname[position.code.co_code[position.offset]]
     if "_IF_" in instruction or instruction == "TO_BOOL":
@@ -142,7 +144,7 @@ def _arrive(position: Position, node: Node, value: _Value, is_innermost: bool) -
 def _follow(value: _Value) -> _Steps:
     node, parent = value.node, value.node.parent
     if node in patterns.tests_of(parent):
-        yield from _decide(parent, value)
+        yield from _condition(parent, value)
     elif isinstance(parent, ast.Assign):
         for target in parent.targets:
             yield from _store(target, value)
@@ -156,15 +158,15 @@ def _follow(value: _Value) -> _Steps:
         for element in value.element(node):
             yield from _store(parent.target, element)
     elif isinstance(parent, ast.keyword):
-        yield from _pass(node.parent.parent, value)
+        yield from _argument(node.parent.parent, value)
     elif isinstance(parent, ast.Call) and node is not parent.func:
-        yield from _pass(parent, value)
+        yield from _argument(parent, value)
     else:
-        yield from _operate(parent, value)
+        yield from _operand(parent, value)
 
 
 def _return(value: _Value) -> _Steps:
-    """From a function that is not running, to every call of its name."""
+    """Follows the result of a function that is not running, to every call of that name."""
     function = patterns.function_of(value.node)
     if name := getattr(function, "name", ""):
         is_property = any("property" in name_of(d) for d in function.decorator_list)
@@ -172,11 +174,11 @@ def _return(value: _Value) -> _Steps:
             yield from map(value.at, (file.attributes if is_property else file.calls)[name])
 
 
-def _operate(parent: Node, value: _Value) -> _Steps:
+def _operand(parent: Node, value: _Value) -> _Steps:
     """The value is an operand of the expression `parent`."""
     node = value.node
     if isinstance(parent, ast.Attribute):
-        yield from _look_up(parent, value)
+        yield from _attribute(parent, value)
     elif isinstance(parent, ast.Slice):
         yield _use("shape", node)
     elif isinstance(parent, ast.Subscript) and node is parent.slice:
@@ -206,16 +208,16 @@ def _operate(parent: Node, value: _Value) -> _Steps:
         yield value.at(parent)
 
 
-def _look_up(attribute: Node, value: _Value) -> _Steps:
+def _attribute(attribute: Node, value: _Value) -> _Steps:
     name, call = attribute.attr, attribute.parent
     if name in names.IGNORE_THE_VALUE or (name in names.SIZES and not value.selects):
         return
     if getattr(call, "func", None) is not attribute:
         # What is put in an object of the user's own class is followed through its methods.
-        is_followed = value.path[:1] == (ANY,) and any(
+        is_tracked = value.path[:1] == (ANY,) and any(
             name in file.stored for file in source.users_files(name)
         )
-        if isinstance(attribute.ctx, ast.Load) and not is_followed:
+        if isinstance(attribute.ctx, ast.Load) and not is_tracked:
             yield from value.element(attribute, name)
     elif name == "items":
         yield _Value(call, (ANY, 1, *value.path[1:]), value.selects)
@@ -225,7 +227,7 @@ def _look_up(attribute: Node, value: _Value) -> _Steps:
         yield _Value(call, value.path, value.selects or name in names.SELECTORS)
 
 
-def _pass(call: Node, value: _Value) -> _Steps:
+def _argument(call: Node, value: _Value) -> _Steps:
     """The value is an argument of `call`."""
     node, name = value.node, name_of(call.func)
     keyword = node.parent.arg if isinstance(node.parent, ast.keyword) else None
@@ -238,9 +240,7 @@ def _pass(call: Node, value: _Value) -> _Steps:
     functions = [] if node.file.is_library else list(_functions_called(call))
     for function in functions:
         yield from _bind(function, place, keyword, value)
-    if is_method := isinstance(
-        call.func, ast.Attribute
-    ):  # Perhaps not the user's, despite its name.
+    if is_method := isinstance(call.func, ast.Attribute):  # It may be a library's method.
         if name in names.ADD_AN_ELEMENT or (name == "update" and keyword):
             yield from _put_in(call.func.value, value.inside(node, keyword or ANY))
         elif name in names.ADD_ALL_ELEMENTS:
@@ -322,13 +322,13 @@ def _put_in(container: Node, value: _Value) -> _Steps:
                         yield from _store(argument, value)
 
 
-def _decide(choice: Node, value: _Value) -> _Steps:
+def _condition(choice: Node, value: _Value) -> _Steps:
     """The value is a condition. A choice between plain values only passes the placeholder on."""
     if value.path or isinstance(choice, ast.Assert):
         return  # Whether a container is empty is known.
     if isinstance(choice, ast.If):
         if any(arm and isinstance(arm[-1], ast.Raise) for arm in (choice.body, choice.orelse)):
-            return  # A check, like an assert: a program that goes on has one way to go.
+            return  # A check, like an assert: if the program continues, only one path is possible.
         targets = patterns.plain_targets([*choice.body, *choice.orelse])
         if targets is not None:
             for target in targets:

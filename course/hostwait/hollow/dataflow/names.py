@@ -5,7 +5,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A placeholder is taken to be finite, so the answer to these is known.
+# A placeholder is assumed to be finite, so the answer to these is known.
 FINITE_TESTS = _words("isnan isinf isfinite isposinf isneginf isna isnull notna")
 # The result does not depend on the value, or is only text.
 IGNORE_THE_VALUE = FINITE_TESTS | _words(
@@ -36,6 +36,6 @@ ADD_ALL_ELEMENTS = _words("extend update copy_ add_")
 KEEP_THE_ELEMENTS = _words("list tuple dict sorted reversed iter copy deepcopy tqdm")
 GIVE_AN_ELEMENT = _words("get pop popleft")
 
-# A trainer's callbacks that decide by a metric, and the parameters in which the user's get metrics.
+# Trainer callbacks that branch on a metric, and the parameters through which callbacks get metrics.
 STOP_EARLY = ("EarlyStopping", "EarlyStoppingCallback")
 HOLD_METRICS = _words("logs metrics")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from hostwait import syntax
 from hostwait.trace.sites import is_library
 
-Node = Any  # Of the syntax tree. Each gets `parent`, `scope` and `file`.
+Node = Any  # A node of the syntax tree. Each gets `parent`, `scope` and `file`.
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -138,7 +138,7 @@ def users_files(word: str) -> Iterator[File]:
 
 
 def name_of(node: Node) -> str:
-    """Of a variable, a parameter or an attribute. Anything else has none."""
+    """Returns the name of a variable, a parameter or an attribute, and "" for anything else."""
     return (
         getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "arg", "") or ""
     )
@@ -163,7 +163,7 @@ def readers(variable: Node) -> Iterator[Node]:
 
 
 def _can_reach(store: Node, load: Node, owner: Node) -> bool:
-    """Scripts use one name for many things. This rules out the reads that plainly get another."""
+    """Scripts reuse names. This is false if `load` clearly cannot see the value of `store`."""
     around_store = set(ancestors(store))
     for outer in ancestors(load):
         if isinstance(outer, ast.For) and outer not in around_store:

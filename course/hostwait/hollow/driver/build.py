@@ -14,6 +14,7 @@ from pathlib import Path
 
 from hostwait.errors import UserError
 from hostwait.hollow.driver import stubs
+from hostwait.installation import cache_folder
 
 DRIVER = "libcuda.so.1"
 MANAGEMENT = "libnvidia-ml.so.1"
@@ -34,7 +35,7 @@ _NEEDED = (*_STUBBED, "crt/host_defines.h")
 
 
 def missing() -> str | None:
-    """What this machine lacks for the hollow runtime, and what to do about it."""
+    """Returns what this machine lacks for the hollow runtime and how to get it, or None."""
     if sys.platform != "linux":
         return (
             "The hollow runtime needs Linux. Use WSL or a Linux container, "
@@ -98,13 +99,9 @@ def _compiler() -> list[str]:
     return next((command for command in choices if shutil.which(command[0])), [])
 
 
-def cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "hostwait"
-
-
 def kernel_cache() -> Path:
     """Where Inductor and Triton keep what they compile for the hollow runtime."""
-    folder = cache() / "hollow-kernels"
+    folder = cache_folder() / "hollow-kernels"
     folder.mkdir(exist_ok=True)
     return folder
 
@@ -113,20 +110,20 @@ def built() -> Path:
     """The folder that holds the two libraries. The first call compiles them, in a few seconds."""
     if problem := missing():
         raise UserError(problem)
-    folder = cache() / f"hollow-{_fingerprint()}"
+    folder = cache_folder() / f"hollow-{_fingerprint()}"
     if (folder / DRIVER).is_file():
         return folder
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             _compile(Path(scratch))
-            # Another process may be building too. The driver, whose presence means done, is last.
+            # Another process may be building too. The driver is last: it marks a finished build.
             for name in (MANAGEMENT, "libcuda.so", DRIVER):
                 os.replace(Path(scratch, name), folder / name)
     except OSError as error:
         raise UserError(
             f"The hollow runtime could not be written to {folder}: {error.strerror}. "
-            "Set XDG_CACHE_HOME to a folder that you can write to."
+            "Set HOSTWAIT_CACHE to a folder that you can write to."
         ) from error
     return folder
 
@@ -144,7 +141,7 @@ def _fingerprint() -> str:
 def _compile(folder: Path) -> None:
     includes = [f"-I{path}" for path in (_NATIVE, *_includes())]
     wanted = "".join(f"#include <{name}>\n" for name in _STUBBED)
-    # No wheel has the header of the first two. The last word becomes the version of NCCL.
+    # No wheel has a header for these two functions. The macro expands to NCCL's version.
     wanted += "int cudaProfilerStart(void); int cudaProfilerStop(void); NCCL_VERSION_CODE"
     # The headers of the small floating-point types need a toolkit, and declare nothing of use.
     skipped = [f"-D__CUDA_{name}_H__" for name in ("FP16", "BF16", "FP8")]

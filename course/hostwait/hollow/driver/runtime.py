@@ -13,7 +13,7 @@ from typing import Any
 from hostwait.errors import UserError
 from hostwait.hollow.driver.build import DRIVER, MANAGEMENT
 
-MOST_DEVICES = 64
+MAX_DEVICES = 64
 # Kind, device, thread, name, stream, subject, size: `struct event` in native/events.c.
 EVENT = struct.Struct("iiQPPQq")
 Event = tuple[int, int, int, int, int, int, int]
@@ -32,7 +32,7 @@ class EventKind(IntEnum):
     FREE = 6
     RESERVE = 7
     RECORD = 8
-    FOLLOW = 9
+    STREAM_WAIT_EVENT = 9
     STREAM_STALL = 10
     EVENT_STALL = 11
     DEVICE_STALL = 12
@@ -51,10 +51,10 @@ CrashHandler = ctypes.CFUNCTYPE(None, ctypes.c_int)
 
 
 class Runtime:
-    """Libraries that load after this one, as torch's must, find its functions before NVIDIA's."""
+    """The loaded C library. torch must load later, so that it finds these CUDA functions first."""
 
     def __init__(self, folder: Path) -> None:
-        # PyDLL keeps the GIL, which these short calls would only have to ask for again.
+        # PyDLL keeps the GIL during a call. These calls are too short to be worth releasing it.
         library = self._library = ctypes.PyDLL(str(folder / DRIVER), os.RTLD_GLOBAL)
         if _address(ctypes.CDLL(None).cudaMalloc) != _address(library.cudaMalloc):
             raise UserError(
@@ -114,7 +114,7 @@ class _Symbol(ctypes.Structure):
 
 # The mangled names of at::_ops::NAME, at::native::NAME and torch::autograd::generated::NAME.
 _OPERATOR = re.compile(r"_ZN(?:(?P<aten>2at(?:4_ops|6native))|5torch8autograd9generated)(\d+)(.*)")
-ATEN_NAMES: dict[str, str] = {}  # From C++'s "index_Tensor" to "aten::index". Filled with torch.
+ATEN_NAMES: dict[str, str] = {}  # Such as "index_Tensor": "aten::index". kernels.py fills it.
 
 
 def operators_in(frames: Sequence[int]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Puts the hollow runtime under torch, once for the life of the process."""
+"""Starts the hollow runtime: loads the C library and patches torch. This cannot be undone."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import sys
 
 from hostwait.errors import UserError
 from hostwait.hollow.driver import build
-from hostwait.hollow.driver.runtime import MOST_DEVICES, Runtime
+from hostwait.hollow.driver.runtime import MAX_DEVICES, Runtime
 from hostwait.hollow.recording.machine import machine
 
 DEFAULT_MEMORY = 80 << 30
@@ -14,7 +14,7 @@ _POWERS = {"M": 20, "G": 30, "T": 40}
 
 
 def parse_size(text: str) -> int:
-    """The bytes in "24G". Makers of GPUs mean 2**30 by GB, and so does this."""
+    """Converts a size such as "24G" to bytes. G and GB mean 2**30, as on a GPU's data sheet."""
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([MGT])(?:I?B)?", text.strip().upper())
     size = int(float(match[1]) * 2 ** _POWERS[match[2]]) if match else 0
     if not 0 < size < 1 << 50:
@@ -27,18 +27,18 @@ def environment() -> dict[str, str]:
     folder = str(build.built())
     compiled = build.kernel_cache()
 
-    def first(variable: str, value: str) -> str:
+    def prepend(variable: str, value: str) -> str:
         others = [part for part in os.environ.get(variable, "").split(":") if part]
         return ":".join(dict.fromkeys([value, *others]))
 
     return {
-        "LD_LIBRARY_PATH": first("LD_LIBRARY_PATH", folder),
+        "LD_LIBRARY_PATH": prepend("LD_LIBRARY_PATH", folder),
         # By name, as LD_PRELOAD cannot hold a path with a space.
-        "LD_PRELOAD": first("LD_PRELOAD", build.DRIVER),
+        "LD_PRELOAD": prepend("LD_PRELOAD", build.DRIVER),
         "TRITON_LIBCUDA_PATH": folder,
-        # What is tuned on a device that runs nothing must never be used on a real one.
+        # Separate caches, because kernels that are tuned here must never be used on a real GPU.
         "TRITON_CACHE_DIR": str(compiled / "triton"),
-        # The folder's name marks generated code as a library's, so a report looks past it.
+        # Under "site-packages", generated code counts as library code, which reports skip.
         "TORCHINDUCTOR_CACHE_DIR": str(compiled / "inductor" / "site-packages"),
         "PYTORCH_KERNEL_CACHE_PATH": str(compiled),
         "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "0",
@@ -52,9 +52,9 @@ def is_started() -> bool:
 
 
 def start(devices: int = 1, memory: int | None = None) -> None:
-    """Call this before torch is first imported. A later call only resizes the machine."""
-    if not 1 <= devices <= MOST_DEVICES:
-        raise UserError(f"The hollow runtime has 1 to {MOST_DEVICES} devices, not {devices}.")
+    """Call this before torch is first imported. A later call only changes the devices."""
+    if not 1 <= devices <= MAX_DEVICES:
+        raise UserError(f"The hollow runtime has 1 to {MAX_DEVICES} devices, not {devices}.")
     is_first = not is_started()
     if is_first:
         folder = build.built()
@@ -65,11 +65,11 @@ def start(devices: int = 1, memory: int | None = None) -> None:
                     "NVIDIA's libraries. Start the runtime first."
                 )
         os.environ.update(environment())
-        _keep_to_the_caching_allocator()
+        _require_caching_allocator()
         machine.attach(Runtime(folder))
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")  # Each of torchrun's expects its own device.
+    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")  # Under torchrun, each rank needs a device.
     devices = max(devices, int(ranks)) if ranks.isdecimal() else devices
-    machine.runtime.devices.value = min(devices, MOST_DEVICES)
+    machine.runtime.devices.value = min(devices, MAX_DEVICES)
     machine.runtime.capacity.value = memory or DEFAULT_MEMORY
     if is_first:
         from hostwait.hollow.ranks import collectives
@@ -80,8 +80,8 @@ def start(devices: int = 1, memory: int | None = None) -> None:
             part.install()
 
 
-def _keep_to_the_caching_allocator() -> None:
-    """Blocks are known from its reports, and the other allocators live in the driver."""
+def _require_caching_allocator() -> None:
+    """We learn of memory blocks from its reports. The other allocators are in the driver."""
     for variable in ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"):
         if "cudaMallocAsync" in os.environ.get(variable, ""):
             raise UserError(

@@ -1,7 +1,7 @@
 """Writes a C stub for each function that NVIDIA's headers declare and native/ does not define.
 
-A stub succeeds and fills its output arguments. It reports a launch if it stands for a library's
-work, and reports itself if it is a call to the runtime that could change the result.
+A stub succeeds and fills its output arguments. A stub of a library's computation reports a launch.
+A stub of a CUDA runtime call reports that it was called, if that could change the result.
 """
 
 import re
@@ -48,7 +48,7 @@ def _stub(function: Function) -> str:
     # The definitions in native/ take the place of these weak ones.
     if function.returns_pointer:
         return f'__attribute__((weak)) const char *{name}(void) {{ return "hollow runtime"; }}'
-    # Floating-point arguments travel in registers of their own, so the rest keep their places.
+    # Floating-point arguments use separate registers, so omitting them does not move the others.
     parameters = [
         p for p in function.parameters if not re.fullmatch(r"(const )?(float|double) \w+", p)
     ]
@@ -67,7 +67,7 @@ def _stub(function: Function) -> str:
 
 
 def _output(function: str, parameter: str, argument: str) -> str:
-    """The statement that fills a parameter, if it is one through which the function answers."""
+    """Returns the C statement that fills an output parameter, or "" for any other parameter."""
     match = re.fullmatch(r"(\w+) ?\* ?(\w+)", parameter)
     if not match:
         return ""

@@ -1,4 +1,4 @@
-"""Wraps torch's collectives, so that each meets the same call of the other running ranks."""
+"""Wraps torch's collectives, to match each call with that of the other running ranks."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,48 +8,39 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.ranks import launcher
 from hostwait.hollow.ranks.results import Collective
 from hostwait.hollow.recording.machine import machine
-from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.evaluation import disable_modes
-from hostwait.hollow.values.kernels import Kernel, hide_from_compiler, override
+from hostwait.hollow.torch_private import disable_modes
+from hostwait.hollow.values.kernels import Kernel, override
+from hostwait.tensors import tensors_in
 from hostwait.trace import costs
 
 _Finish = Callable[[], None]
 
-# A send or a receive meets its other end only when the program waits for it. Those of a batch have
-# no `Work` of their own.
+# A send and its receive are matched only when the program waits for them. Those in a batch have no
+# `Work` object of their own.
 _by_work: dict[Any, _Finish] = {}
 _in_batch: list[_Finish] = []
 
 
 def install() -> None:
     launcher.install()
-    for name in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
+    for name in torch_private.ops_registered_for("CUDA"):
         if name.startswith("c10d::") and name != "c10d::check_for_nan":
             for key in ("CUDA", "CPU"):
                 override(getattr(torch.ops.c10d, name[6:]).default, key, partial(_wrap, key))
     for name in ("send", "recv"):
-        _patch(dist.ProcessGroup, name, _start_transfer)
+        torch_private.patch(dist.ProcessGroup, name, _start_transfer)
     for name in ("wait", "is_completed"):
-        _patch(dist.Work, name, _finish_transfers)
-
-
-def _patch(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    hide_from_compiler(method)
-    setattr(owner, name, method)
+        torch_private.patch(dist.Work, name, _finish_transfers)
 
 
 def _start_transfer(original: Callable[..., Any], group: Any, *args: Any, **kwargs: Any) -> Any:
     earlier = len(_in_batch)
     work = original(group, *args, **kwargs)
-    is_batched = work is None or group in dist.distributed_c10d._world.pg_coalesce_state
+    is_batched = work is None or torch_private.is_coalescing(group)
     if len(_in_batch) > earlier and not is_batched:
         _by_work[work] = _in_batch.pop()
     return work
@@ -65,8 +56,9 @@ def _finish_transfers(original: Callable[..., Any], work: Any, *args: Any, **kwa
 
 
 def _wrap(key: str, op: Any, original: Kernel) -> Kernel:
-    name = op._schema.name.removeprefix("c10d::").strip("_")
-    names = [argument.name for argument in op._schema.arguments]
+    schema, _ = torch_private.schema_and_function(op)
+    name = schema.name.removeprefix("c10d::").strip("_")
+    names = [argument.name for argument in schema.arguments]
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if key == "CPU" and not launcher.job:
@@ -74,17 +66,17 @@ def _wrap(key: str, op: Any, original: Kernel) -> Kernel:
         if name == "recv_any_source":
             raise NotImplementedError("With --hollow, recv needs the rank of the sender: give src.")
         named = dict(zip(names, args, strict=False)) | kwargs
-        with machine.calling(name) as call, torch._C.DisableTorchFunction():
+        with machine.calling(name) as call, torch_private.DisableTorchFunction():
             collective = Collective(name, named)
             machine.runtime.group_size.value = collective.size
             # NCCL matches sends in order, and gloo by their tags.
-            finish = _meet(collective, named.get("tag", 0) if key == "CPU" else 0)
+            finish = _post(collective, named.get("tag", 0) if key == "CPU" else 0)
             result = original(keys, *args, **kwargs)
-            outputs = shadow_memory.tensors_in(args[:1])
+            outputs = tensors_in(args[:1])
             call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in outputs))
             machine.drain()
             if key == "CUDA" and launcher.job and collective.kind != "barrier":
-                _doubt_gloo(collective)
+                _report_gloo(collective)
             if collective.kind in ("send", "recv") and launcher.job:
                 with disable_modes():
                     collective.receive({})  # Placeholders, until the program waits.
@@ -96,14 +88,14 @@ def _wrap(key: str, op: Any, original: Kernel) -> Kernel:
     return kernel
 
 
-def _doubt_gloo(collective: Collective) -> None:
+def _report_gloo(collective: Collective) -> None:
     """Gloo copies device tensors through the host, and its replacement does not."""
     if "nccl" not in str(dist.get_backend_config(collective.group)):
-        machine.tell("stubbed", f"gloo's {collective.kind} of a device tensor")
+        machine.notify("stubbed", f"gloo's {collective.kind} of a device tensor")
 
 
-def _meet(collective: Collective, tag: int) -> _Finish:
-    """Announces the call. What it returns waits for the other ranks, and writes the outputs."""
+def _post(collective: Collective, tag: int) -> _Finish:
+    """Announces the call. Returns a function that waits for the other ranks and writes outputs."""
     job, kind = launcher.job, collective.kind
     with disable_modes():
         own = collective.sent()
@@ -118,15 +110,14 @@ def _meet(collective: Collective, tag: int) -> _Finish:
             channel += (members if kind == "send" else members[::-1], tag)
             way = f"{'to' if kind == 'send' else 'from'} rank {members[1]}"
             call = launcher.describe(collective.arguments, f"{kind}({collective.arguments}, {way})")
-        ticket = job.post(
-            hashlib.sha256(repr(channel).encode()).hexdigest()[:16], members, call, own
-        )
+        channel_name = hashlib.sha256(repr(channel).encode()).hexdigest()[:16]
+        ticket = job.post(channel_name, members, call, own)
 
     def finish() -> None:
         if ticket:
             with launcher.stopping_at_a_hang():
                 sent.update((ranks.index(r), each) for r, each in launcher.collect(ticket).items())
-        with torch._C.DisableTorchFunction(), disable_modes():
+        with torch_private.DisableTorchFunction(), disable_modes():
             collective.receive(sent)
 
     return finish

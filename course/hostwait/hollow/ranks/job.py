@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-MOST_RANKS = 8
+MAX_RANKS = 8
 _CHECK_EVERY_S = 0.5  # A launcher stops the other ranks sooner than this when one has crashed.
-_MOST_CHECKS = 6  # For ranks that have no part in a hang to reach a call of their own.
+_MAX_CHECKS = 6  # Gives ranks that are not part of a hang time to reach their next call.
 
 
 class Hang(Exception):
-    """On GPUs, the job would not go on from here."""
+    """On GPUs, the job would hang here."""
 
 
 class CollectiveCall(NamedTuple):
@@ -29,17 +29,17 @@ class CollectiveCall(NamedTuple):
 
 class Ticket(NamedTuple):
     call: CollectiveCall
-    letters: dict[int, str]  # The name of the file that each other rank has to write.
+    messages: dict[int, str]  # The name of the file that each other rank has to write.
 
 
 class _RankState(NamedTuple):
-    text: str = ""  # Of the rank's latest call.
+    text: str = ""  # Describes the rank's latest call.
     awaited: tuple[tuple[int, str], ...] = ()
     has_ended: bool = False
 
 
 def ranks_to_run(size: int) -> list[int]:
-    return list(range(size)) if size <= MOST_RANKS else [0, size - 1]
+    return list(range(size)) if size <= MAX_RANKS else [0, size - 1]
 
 
 def register(folder: Path, rank: int, process: int) -> None:
@@ -70,14 +70,14 @@ class Job:
             draft.unlink()
         return Ticket(call, {rank: f"{name}-{rank}-{self.rank}" for rank in others})
 
-    def collect(self, ticket: Ticket, holds_the_rank: bool = True) -> dict[int, Any]:
+    def collect(self, ticket: Ticket, blocks_rank: bool = True) -> dict[int, Any]:
         """Waits for the others' side of the call, and returns their values. May raise `Hang`.
 
-        A background thread that waits does not hold its rank, whose main thread can still go on.
+        A background thread that waits does not block its rank, whose main thread can still go on.
         """
-        self._wait(ticket, holds_the_rank)
+        self._wait(ticket, blocks_rank)
         calls, values = {self.rank: ticket.call}, {}
-        for rank, name in ticket.letters.items():
+        for rank, name in ticket.messages.items():
             calls[rank], values[rank] = pickle.loads((self.folder / name).read_bytes())
             (self.folder / name).unlink()
         if len({call.signature for call in calls.values()}) > 1:
@@ -87,19 +87,19 @@ class Job:
             )
         return values
 
-    def fail(self, headline: str, deeds: dict[int, str]) -> None:
-        """Every rank raises the text of the first one to get here."""
+    def fail(self, headline: str, actions: dict[int, str]) -> None:
+        """Raises `Hang`. All ranks use the message of the rank that gets here first."""
         alike = defaultdict(list)
-        for rank, deed in sorted(deeds.items()):
-            alike[deed].append(str(rank))
-        lines = (f"Rank{'s' * (len(r) > 1)} {', '.join(r)} {deed}." for deed, r in alike.items())
+        for rank, action in sorted(actions.items()):
+            alike[action].append(str(rank))
+        lines = (f"Rank{'s' * (len(r) > 1)} {', '.join(r)} {text}." for text, r in alike.items())
         _write(draft := self.folder / f"hang-{self.rank}", " ".join([headline, *lines]))
         with suppress(FileExistsError):
             os.link(draft, self.folder / "hang")
         raise Hang(_read(self.folder / "hang"))
 
-    def _wait(self, ticket: Ticket, holds_the_rank: bool) -> None:
-        awaited = tuple(ticket.letters.items())
+    def _wait(self, ticket: Ticket, blocks_rank: bool) -> None:
+        awaited = tuple(ticket.messages.items())
         pause, next_check = 0.0001, time.monotonic() + _CHECK_EVERY_S
         earlier, checks, is_published = None, 0, False
         while self._missing(awaited):
@@ -109,25 +109,25 @@ class Job:
             if time.monotonic() < next_check:
                 continue
             next_check = time.monotonic() + _CHECK_EVERY_S
-            if holds_the_rank and not is_published:
+            if blocks_rank and not is_published:
                 self._publish(_RankState(ticket.call.text, awaited))
                 is_published = True
             states = {rank: self._state_of(rank) for rank in self.running}
             states[self.rank] = _RankState(ticket.call.text, self._missing(awaited))
             # The states are not read at one instant, so they count only if they have not changed.
-            stuck = self._stuck_behind(self.rank, states, () if holds_the_rank else None)
+            stuck = self._stuck_behind(self.rank, states, () if blocks_rank else None)
             checks, earlier = (checks + 1 if stuck and stuck == earlier else 0), stuck
-            has_settled = all(state.awaited or state.has_ended for state in states.values())
-            if checks >= (2 if has_settled else _MOST_CHECKS):
-                deeds = {rank: _describe(state) for rank, state in states.items()}
-                self.fail("The job would hang, because a call is missing on some ranks.", deeds)
+            all_stopped = all(state.awaited or state.has_ended for state in states.values())
+            if checks >= (2 if all_stopped else _MAX_CHECKS):
+                actions = {rank: _describe(state) for rank, state in states.items()}
+                self.fail("The job would hang, because a call is missing on some ranks.", actions)
         if is_published:
             self._publish(_RankState(ticket.call.text))
 
     def _stuck_behind(
         self, rank: int, states: dict[int, _RankState], chain: tuple[int, ...] | None
     ) -> list[_RankState]:
-        """The states along a chain of waits that ends at an ended rank, or comes round again."""
+        """The states along a chain of waits that ends at an ended rank, or forms a cycle."""
         if states[rank].has_ended or (chain and rank in chain):
             return [states[rank]]
         for other, _ in states[rank].awaited:
@@ -138,7 +138,7 @@ class Job:
         return []
 
     def _missing(self, awaited: tuple[tuple[int, str], ...]) -> tuple[tuple[int, str], ...]:
-        return tuple(letter for letter in awaited if not (self.folder / letter[1]).exists())
+        return tuple((rank, name) for rank, name in awaited if not (self.folder / name).exists())
 
     def _publish(self, state: _RankState) -> None:
         _write(self.folder / f"state-{self.rank}", state)
@@ -166,6 +166,7 @@ def _is_alive(process: int) -> bool:
 
 
 def _write(path: Path, value: object) -> None:
+    # Not `atomic_write`: two processes may write one file at once, so each needs its own draft.
     draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     draft.write_bytes(pickle.dumps(value))
     draft.replace(path)

@@ -1,4 +1,4 @@
-"""Takes the place of torchrun's agent, and joins each process group to the job's other ranks."""
+"""Replaces torchrun's agent, and connects each process group to the job's other ranks."""
 
 import json
 import os
@@ -11,9 +11,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import torch
 import torch.distributed as dist
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.ranks.job import CollectiveCall, Hang, Job, Ticket, ranks_to_run, register
 from hostwait.hollow.recording import notes, user_lines
 from hostwait.hollow.recording.machine import machine
@@ -21,9 +21,9 @@ from hostwait.imports import when_imported
 
 _LAUNCHED = "HOSTWAIT_JOB"  # An environment variable with the job's folder and its running ranks.
 _NCCL_ID = "\0" * 128  # What the hollow runtime's ncclGetUniqueId gives.
-_MOST_COMMUNICATORS = 16  # Of one group.
+_MAX_COMMUNICATORS = 16  # For one group.
 
-job: Job | None = None  # None if this process has no other ranks to meet.
+job: Job | None = None  # None if this process has no other ranks.
 
 
 def install() -> None:
@@ -32,10 +32,8 @@ def install() -> None:
     )
     if _LAUNCHED in os.environ:
         path = os.path.join(json.loads(os.environ[_LAUNCHED])["folder"], "store")
-        rendezvous: Any = import_module("torch.distributed.rendezvous")
-        rendezvous._create_c10d_store = lambda *args, **kwargs: dist.FileStore(path, -1)
-    c10d: Any = dist.distributed_c10d
-    c10d._new_process_group_helper = _joining(c10d._new_process_group_helper)
+        torch_private.patch(*torch_private.CREATE_STORE, lambda *_, **__: dist.FileStore(path, -1))
+    torch_private.patch(*torch_private.NEW_PROCESS_GROUP, _new_group)
 
 
 def _launch(config: Any, entry: Callable[..., Any] | str, args: list[Any], **_: Any) -> dict:
@@ -92,26 +90,22 @@ def _variables(config: Any, rank: int) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def _joining(make_group: Callable[..., Any]) -> Callable[..., Any]:
-    def make(
-        size: int, rank: Any, ranks: Any, backend: Any, store: Any, name: str, *args: Any, **kw: Any
-    ) -> Any:
-        global job
-        is_default = not ranks
-        if is_default:
-            job = None if "fake" in backend else _find_job(store, rank, size)
-            machine.tell("joined_job", size, list(job.running) if job else [rank])
-        if job and rank is not None:
-            _leave_nccl_ids(dist.PrefixStore("cuda/", dist.PrefixStore(f"{name}/", store)), rank)
-        if job and is_default:
-            with stopping_at_a_hang():
-                collect(job.post("start", range(size), describe("init_process_group()")))
-        if job and "gloo" in backend:  # Gloo would really hang. The job carries its values instead.
-            import_module("torch.testing._internal.distributed.fake_pg")
-            backend = dist.Backend(backend.replace("gloo", "fake"))
-        return make_group(size, rank, ranks, backend, store, name, *args, **kw)
-
-    return make
+def _new_group(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    global job
+    size, rank, ranks, backend, store, name, *rest = args
+    is_default = not ranks
+    if is_default:
+        job = None if "fake" in backend else _find_job(store, rank, size)
+        machine.notify("joined_job", size, list(job.running) if job else [rank])
+    if job and rank is not None:
+        _store_nccl_ids(dist.PrefixStore("cuda/", dist.PrefixStore(f"{name}/", store)), rank)
+    if job and is_default:
+        with stopping_at_a_hang():
+            collect(job.post("start", range(size), describe("init_process_group()")))
+    if job and "gloo" in backend:  # Gloo would really hang, so `Job` exchanges its values instead.
+        import_module(torch_private.FAKE_BACKEND_MODULE)
+        backend = dist.Backend(backend.replace("gloo", "fake"))
+    return original(size, rank, ranks, backend, store, name, *rest, **kwargs)
 
 
 def _find_job(store: Any, rank: int, size: int) -> Job | None:
@@ -132,22 +126,21 @@ def _find_job(store: Any, rank: int, size: int) -> Job | None:
     return job if is_again else Job(Path(folder), rank, running)
 
 
-def _leave_nccl_ids(store: Any, rank: int) -> None:
-    """A rank waits in the store for a lower rank's id, and that one may not run or never come."""
+def _store_nccl_ids(store: Any, rank: int) -> None:
+    """Stores the ids that a rank would wait for, because the lower ranks may not be running."""
     if rank > 0:
-        keys = [*map(str, range(_MOST_COMMUNICATORS)), *(f"{low}:{rank}" for low in range(rank))]
+        keys = [*map(str, range(_MAX_COMMUNICATORS)), *(f"{low}:{rank}" for low in range(rank))]
         store.multi_set(keys, [_NCCL_ID] * len(keys))
 
 
 def describe(signature: str, text: str = "") -> CollectiveCall:
-    return CollectiveCall(
-        signature, f"{text or signature} at {notes.place(*user_lines.with_origin())}"
-    )
+    place = notes.place(*user_lines.with_origin())
+    return CollectiveCall(signature, f"{text or signature} at {place}")
 
 
 def collect(ticket: Ticket) -> dict[int, Any]:
     assert job is not None
-    in_backward = torch._C._current_graph_task_id() >= 0
+    in_backward = torch_private.is_in_backward()
     return job.collect(ticket, in_backward or threading.current_thread() is threading.main_thread())
 
 
@@ -156,6 +149,6 @@ def stopping_at_a_hang() -> Iterator[None]:
     try:
         yield
     except Hang as hang:
-        machine.tell("hung", str(hang))
+        machine.notify("hung", str(hang))
         # An audit reports it once for all ranks. SystemExit gets past `except Exception`.
         raise SystemExit(1 if machine.listeners else str(hang)) from None

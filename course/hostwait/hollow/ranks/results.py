@@ -1,4 +1,4 @@
-"""What a collective is called with, and what it gives each rank."""
+"""Reads the arguments of a collective, and computes its result for each rank."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.values import shadow_memory
+from hostwait.tensors import tensors_in
 
 # From the start of an operator's name to the function that programs call.
 _KINDS = {
@@ -31,14 +32,13 @@ _COMBINE: dict[str, Any] = {
     "BOR": torch.bitwise_or,
     "BXOR": torch.bitwise_xor,
 }
-_MOST_PLACEHOLDERS = 1 << 10  # Floats that are sent although they are placeholders.
 
 
 class Sent(NamedTuple):
     """What one rank gives to one exchange."""
 
     pieces: list[bytes] | None  # None if it is too large to have values.
-    is_true: bool
+    is_real: bool
 
 
 class Collective:
@@ -61,18 +61,14 @@ class Collective:
         inputs = first if kind in (*_IN_PLACE, "send") else second
         outputs = [] if kind in ("send", "barrier") else first
         pairs = zip(inputs, outputs, strict=True) if "coalesced" in name else [(inputs, outputs)]
-        self.exchanges = [
-            (shadow_memory.tensors_in([i]), shadow_memory.tensors_in([o])) for i, o in pairs
-        ]
-        # The backend copies its own buffers to the outputs, which makes placeholders of them.
-        blocks = (
-            shadow_memory.block_of(t) for t in shadow_memory.tensors_in([outputs]) if t.is_cuda
-        )
-        self._trust = {block: (block.is_true, block.extent) for block in blocks if block}
+        self.exchanges = [(tensors_in([i]), tensors_in([o])) for i, o in pairs]
+        # The backend copies its own buffers to the outputs, which would mark them as placeholders.
+        blocks = (shadow_memory.block_of(t) for t in tensors_in([outputs]) if t.is_cuda)
+        self._flags = {block: (block.is_real, block.extent) for block in blocks if block}
 
     @property
     def arguments(self) -> str:
-        """Those on which the ranks must agree."""
+        """Describes the arguments on which the ranks must agree."""
         side = int(self.kind in ("all_gather", "scatter", "recv"))
         tensors = [tensor for exchange in self.exchanges for tensor in exchange[side]]
         parts = [self.op]
@@ -89,8 +85,8 @@ class Collective:
     def _pack(self, inputs: list[Tensor]) -> Sent:
         if self.kind == "broadcast" and self.rank != self.root:
             return Sent([], True)
-        is_true = all(map(shadow_memory.has_real_values, inputs))
-        if not all(_has_values(tensor, is_true) for tensor in inputs):
+        is_real = all(map(shadow_memory.has_real_values, inputs))
+        if not all(_has_values(tensor, is_real) for tensor in inputs):
             return Sent(None, False)
         pieces = [
             shadow_memory.read(tensor) if tensor.is_cuda else tensor.detach() for tensor in inputs
@@ -100,19 +96,15 @@ class Collective:
             pieces = list(
                 whole.split(self._split) if self._split else whole.flatten().tensor_split(self.size)
             )
-        return Sent([_as_bytes(piece) for piece in pieces], is_true)
+        return Sent([_as_bytes(piece) for piece in pieces], is_real)
 
     def receive(self, sent: dict[int, list[Sent]]) -> None:
         """Writes the outputs. `sent` has what each running rank gave, by its rank in the group."""
-        is_root = self.rank == self.root
-        if (
-            is_root
-            if self.kind == "broadcast"
-            else self.kind in ("reduce", "gather") and not is_root
-        ):
+        kinds_without_output = ("broadcast",) if self.rank == self.root else ("reduce", "gather")
+        if self.kind in kinds_without_output:
             return
-        for block, trust in self._trust.items():
-            block.is_true, block.extent = trust
+        for block, flags in self._flags.items():
+            block.is_real, block.extent = flags
         for number, (_, outputs) in enumerate(self.exchanges):
             if outputs:
                 self._receive(outputs, {rank: each[number] for rank, each in sent.items()})
@@ -120,32 +112,26 @@ class Collective:
     def _receive(self, outputs: list[Tensor], sent: dict[int, Sent]) -> None:
         senders = [self.root] if self.kind in ("broadcast", "scatter", "recv") else range(self.size)
         known = [sent[rank] for rank in senders if rank in sent]
-        if (
-            not known and self.kind == "broadcast"
-        ):  # The root is taken to hold what this rank holds.
-            for output in filter(_is_on_device, outputs):
-                shadow_memory.mark_placeholder(output, keep=True)
-            return
         values, sizes = None, [output.numel() for output in outputs]
         has_room = all(_has_values(output, True) for output in outputs)
         if known and has_room and all(each.pieces is not None for each in known):
-            # A rank that does not run is taken to send what the first that runs sends.
+            # A rank that does not run is assumed to send the same as the first running rank.
             values = self._combine([sent.get(rank, known[0]) for rank in senders], outputs[0].dtype)
         if values is None or len(values) != sum(sizes):
-            for output in filter(_is_on_device, outputs):
-                shadow_memory.mark_placeholder(output)
+            # If a broadcast's root does not run, assume that it has the same values as this rank.
+            _mark_placeholders(outputs, keep=not known and self.kind == "broadcast")
             return
         is_alike = len(known) > 1 and all(each == known[0] for each in known)
-        is_true = all(each.is_true for each in known) and (len(known) == len(senders) or is_alike)
+        is_real = all(each.is_real for each in known) and (len(known) == len(senders) or is_alike)
         for output, part in zip(outputs, values.split(sizes), strict=True):
             if output.is_cuda:
-                shadow_memory.write(output, part.view(output.shape), is_true)
+                shadow_memory.write(output, part.view(output.shape), is_real)
             else:
                 output.detach().copy_(part.view(output.shape))
 
     def _combine(self, sent: list[Sent], dtype: torch.dtype) -> Tensor | None:
-        place = self.rank if self.kind in _ONE_PIECE_EACH else 0
-        parts = [_from_bytes(each.pieces[place], dtype) for each in sent if each.pieces]
+        index = self.rank if self.kind in _ONE_PIECE_EACH else 0
+        parts = [_from_bytes(each.pieces[index], dtype) for each in sent if each.pieces]
         if not parts or (self.op and self.op not in _COMBINE):
             return None
         if not self.op:
@@ -154,17 +140,16 @@ class Collective:
         return (total / self.size).to(dtype) if self.op == "AVG" else total
 
 
-def _is_on_device(tensor: Tensor) -> bool:
-    return tensor.is_cuda
-
-
-def _has_values(tensor: Tensor, is_true: bool) -> bool:
+def _has_values(tensor: Tensor, is_real: bool) -> bool:
     if not tensor.is_cuda:
-        return tensor.layout is torch.strided and not shadow_memory.is_blank(
-            tensor.untyped_storage()
-        )
-    is_worth_it = is_true or not tensor.is_floating_point() or tensor.numel() <= _MOST_PLACEHOLDERS
-    return not machine.capture and shadow_memory.is_small(tensor) and is_worth_it
+        return tensor.layout is torch.strided and not shadow_memory.is_host_placeholder(tensor)
+    return not machine.capture and shadow_memory.is_worth_computing(tensor, is_real)
+
+
+def _mark_placeholders(outputs: list[Tensor], keep: bool) -> None:
+    for output in outputs:
+        if output.is_cuda:
+            shadow_memory.mark_placeholder(output, keep)
 
 
 def _as_bytes(tensor: Tensor) -> bytes:

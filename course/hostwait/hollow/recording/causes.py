@@ -1,4 +1,4 @@
-"""Finds the row of the table of waits that explains a stall."""
+"""Finds the wait rule that explains a stall (a CUDA call that blocks the host)."""
 
 import dis
 import re
@@ -36,7 +36,7 @@ def cause_of(stall: Stall, frame: FrameType | None, path: tuple[Frame, ...]) -> 
     if frame is None:
         return op, rule
 
-    # The table has better advice for some of Python's spellings, which the operators do not show.
+    # Some Python statements have a rule with better advice. The operators do not show which.
     module = frame.f_globals.get("__name__")
     statement = path[-1].source if path else ""
     if rule is general.SCALAR_READ and module == "torch.distributions.distribution":

@@ -1,31 +1,19 @@
-"""Follows Triton kernels, Inductor's among them, which are launched from outside the dispatcher."""
+"""Tracks compilation, and the Triton and Inductor kernels, which bypass torch's dispatcher."""
 
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Iterable
+from functools import partial
 from types import FrameType
 from typing import Any
 
-import torch
-
+from hostwait.hollow import torch_private
 from hostwait.hollow.recording.machine import machine
+from hostwait.hollow.torch_private import patch
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.evaluation import disable_modes
-from hostwait.hollow.values.kernels import hide_from_compiler
 from hostwait.imports import when_imported
+from hostwait.tensors import tensors_in
 from hostwait.trace import costs
 
-# Code that runs only while a function is compiled, tuned or captured: a module, and some of its
-# functions or else all.
-_ONE_OFF = {
-    "torch._dynamo.convert_frame": ("_compile",),
-    "torch._inductor.compile_fx": ("compile_fx_inner", "cudagraphify_impl"),
-    "torch._inductor.cudagraph_trees": ("__init__", "run_eager", "record_function"),
-    "torch._inductor.runtime.benchmarking": (),
-    "torch._inductor.runtime.triton_heuristics": ("precompile", "autotune_to_one_config", "bench"),
-    "triton.runtime.autotuner": ("_bench",),
-}
 _USUAL_COMPILES = 2  # For the first shapes, and again when a size turns out to vary.
 RECOMPILED = (
     "torch.compile compiled this function again, because a guard failed, and compiling waits. "
@@ -37,21 +25,15 @@ RECOMPILED = (
 
 def is_compiling(frames: Iterable[FrameType]) -> bool:
     for frame in frames:
-        functions = _ONE_OFF.get(frame.f_globals.get("__name__", ""))
+        functions = torch_private.COMPILER_FUNCTIONS.get(frame.f_globals.get("__name__", ""))
         if functions is not None and (not functions or frame.f_code.co_name in functions):
             return True
     return False
 
 
-def _compile_counts() -> Counter[object]:
-    """How often Dynamo has begun to compile each function."""
-    dynamo = sys.modules.get("torch._dynamo.convert_frame")
-    return Counter(getattr(dynamo, "FRAME_COMPILE_COUNTER", ()))
-
-
 def recompile_notes() -> list[str]:
     """A note if a function was compiled too often. Not every compilation makes the host wait."""
-    most = max(_compile_counts().values(), default=0)
+    most = max(torch_private.compile_counts().values(), default=0)
     if most <= _USUAL_COMPILES:
         return []
     return [
@@ -68,7 +50,7 @@ class Recompiles:
         self._is_recurring = False
 
     def is_recurring(self) -> bool:
-        counts = _compile_counts()
+        counts = torch_private.compile_counts()
         if compiled := counts - self._counts:
             self._is_recurring = max(counts[frame] for frame in compiled) > _USUAL_COMPILES
         self._counts = counts
@@ -77,10 +59,10 @@ class Recompiles:
 
 def install() -> None:
     when_imported(
-        "torch._inductor.runtime.triton_heuristics",
-        lambda module: _follow(module.CachingAutotuner, _written_by_inductor),
+        torch_private.INDUCTOR_KERNELS_MODULE,
+        lambda module: patch(module.CachingAutotuner, "run", partial(_run, _written_by_inductor)),
     )
-    when_imported("triton.runtime.jit", lambda module: _follow(module.JITFunction, None))
+    when_imported("triton.runtime.jit", lambda m: patch(m.JITFunction, "run", partial(_run, None)))
 
 
 def _written_by_inductor(kernel: Any, args: tuple[Any, ...]) -> list[Any] | None:
@@ -94,24 +76,18 @@ def _written_by_inductor(kernel: Any, args: tuple[Any, ...]) -> list[Any] | None
     ]
 
 
-def _follow(launcher: Any, written_by: Callable[..., list[Any] | None] | None) -> None:
-    original = launcher.run
-
-    @wraps(original)
-    def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        with machine.calling(kernel.fn.__name__) as call, torch._C.DisableTorchFunction():
-            result = original(kernel, *args, **kwargs)
-            if kwargs.get("warmup"):
-                return result
-            tensors = [t for t in shadow_memory.tensors_in((*args, *kwargs.values())) if t.is_cuda]
-            call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in tensors))
-            machine.drain()
-            written = written_by(kernel, args) if written_by else None
-            with disable_modes():
-                for tensor in tensors if written is None else shadow_memory.tensors_in(written):
-                    # What a kernel may only have read keeps its values, but is no longer trusted.
-                    shadow_memory.mark_placeholder(tensor, keep=written is None)
-        return result
-
-    hide_from_compiler(run)
-    launcher.run = run
+def _run(written_by: Any, original: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Launches a kernel. `written_by`, if given, says which of the arguments it writes to."""
+    with machine.calling(kernel.fn.__name__) as call, torch_private.DisableTorchFunction():
+        result = original(kernel, *args, **kwargs)
+        if kwargs.get("warmup"):
+            return result
+        tensors = [t for t in tensors_in((*args, *kwargs.values())) if t.is_cuda]
+        call.duration = costs.kernel_time(sum(tensor.nbytes for tensor in tensors))
+        machine.drain()
+        written = written_by(kernel, args) if written_by else None
+        with torch_private.disable_modes():
+            for tensor in tensors if written is None else tensors_in(written):
+                # A tensor that may only have been read keeps its values, but as a placeholder.
+                shadow_memory.mark_placeholder(tensor, keep=written is None)
+    return result

@@ -1,4 +1,4 @@
-"""Follows the runtime's events, and tells its listeners what the program asked of the device."""
+"""Reads the C library's events, and tells listeners what the program asked the device to do."""
 
 from __future__ import annotations
 
@@ -7,78 +7,75 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hostwait import forks
 from hostwait.hollow.driver.runtime import EventKind, Runtime, event_at, operators_in, text_at
 
 Stream = tuple[int, int]  # A device and a number. 0 is the default stream.
-_numbers = itertools.count(1)
 _LAST_DEFAULT_STREAM = 2  # CUDA has three handles for it.
+_COPIES: dict[int, str] = {EventKind.UPLOAD: "upload", EventKind.DOWNLOAD: "download"}
 _SCOPES: dict[int, str] = {EventKind.STREAM_STALL: "stream", EventKind.EVENT_STALL: "event"}
 
 
+@dataclass(slots=True, eq=False)
 class AllocatedBlock:
     """What the caching allocator handed out for one storage."""
 
-    __slots__ = ("constant", "device", "extent", "is_routed", "is_true", "number", "size", "twin")
+    size: int
+    device: int
+    number: int = field(default_factory=itertools.count(1).__next__)
+    shadow: Any = None  # The host storage with its values. Without one, the values are zeros.
+    is_real: bool = False  # Whether a GPU would have these values. If not, they are placeholders.
+    extent: int = 0  # How far placeholders have been written into it, in bytes.
+    constant: bool | None = None  # The value of every element, if it is a mask known to be uniform.
+    is_routed: bool = False  # Whether it was computed from the made-up indices of topk or sort.
 
-    def __init__(self, size: int, device: int) -> None:
-        self.number = next(_numbers)
-        self.size = size
-        self.device = device
-        self.twin: Any = None  # The host storage that has its values. Without one they are zeros.
-        self.is_true = False  # Whether a GPU would have these values. If not they are placeholders.
-        self.extent = 0  # How far placeholders have been written into it, in bytes.
-        self.constant: bool | None = None  # What all of it is known to hold, if it is a large mask.
-        self.is_routed = False  # Whether it follows from indices that take each choice in turn.
+    def discard_values(self) -> None:
+        """Call this when a kernel with unknown results has written to it."""
+        self.shadow = None
+        self.mark_placeholder()
 
-    def forget(self) -> None:
-        """A kernel that we cannot follow has written to it."""
-        self.twin = None
-        self.distrust()
-
-    def distrust(self) -> None:
-        """Such a kernel may have written to it."""
-        self.is_true, self.extent, self.constant = False, self.size, None
+    def mark_placeholder(self) -> None:
+        """Call this when such a kernel may have written to it."""
+        self.is_real, self.extent, self.constant = False, self.size, None
 
 
 class OperatorCall:
     """One call of an operator's CUDA kernel, which may call others."""
 
-    __slots__ = ("duration", "evaluation", "has_stalled", "is_true", "name", "outer", "root")
+    __slots__ = ("duration", "evaluation", "has_stalled", "is_real", "name", "outer", "root")
 
     def __init__(self, name: str, outer: OperatorCall | None) -> None:
         self.name = name
         self.outer = outer
         self.root: OperatorCall | None = outer and (outer.root or outer)
-        self.is_true = True  # Whether all that it reads is.
+        self.is_real = True  # Whether all its inputs have real values.
         self.has_stalled = False
-        self.evaluation: Any = None  # Of its values, if it is an operator's.
-        self.duration = 0.0  # Simulated. The next launch takes it.
+        self.evaluation: Any = None  # The `Evaluation` that computes its values, if any.
+        self.duration = 0.0  # Simulated time, which is assigned to its next launch.
 
 
+@dataclass(slots=True)
 class ThreadState:
-    __slots__ = ("call", "copy", "stalled")
-
-    def __init__(self) -> None:
-        self.call: OperatorCall | None = None
-        self.copy = ""  # "upload" or "download", if that was the last thing that it queued.
-        self.stalled = False  # Whether the allocator's stall was the last thing to happen.
+    call: OperatorCall | None = None
+    copy: str = ""  # "upload" or "download", if that was the last thing that it queued.
+    stalled: bool = False  # Whether the allocator's stall was the last thing to happen.
 
 
 class KernelLaunch(NamedTuple):
-    kind: int  # From Kind.KERNEL to Kind.DEVICE_COPY.
+    kind: int  # From EventKind.KERNEL to EventKind.DEVICE_COPY.
     op: str
     name: str  # The library's function or the compiled kernel, if known.
-    is_followed: bool  # Whether we know which tensors it writes.
+    is_tracked: bool  # Whether we know which tensors it writes.
     stream: Stream
-    size: int  # Of a copy.
+    size: int  # In bytes, for a copy.
     duration: float
 
 
 class Stall(NamedTuple):
-    """One call to the runtime that would hold the host."""
+    """A CUDA call that would block the host. One wait can consist of several stalls."""
 
     call: str
     scope: str  # "stream", "event" or "device"
@@ -92,10 +89,12 @@ class Stall(NamedTuple):
 
 
 class Listener:
+    """Receives the events. `RuntimeMonitor.notify` calls these methods by name."""
+
     def launched(self, launch: KernelLaunch) -> None: ...
     def stalled(self, stall: Stall) -> None: ...
     def recorded(self, event: int, stream: Stream) -> None: ...
-    def followed(self, stream: Stream, event: int) -> None: ...
+    def stream_waited(self, stream: Stream, event: int) -> None: ...
     def replayed(self, launches: list[KernelLaunch], stream: Stream) -> None: ...
     def allocated(self, block: AllocatedBlock) -> None: ...
     def freed(self, block: AllocatedBlock) -> None: ...
@@ -106,7 +105,7 @@ class Listener:
     def hung(self, text: str) -> None: ...
     def ran_backward(self) -> None: ...
     def ran_out(self, device: int) -> None: ...
-    def spared(self) -> None: ...
+    def skipped_weight_init(self) -> None: ...
     def stubbed(self, name: str) -> None: ...
     def kernel_failed(self, op: str, error: Exception) -> None: ...
 
@@ -157,11 +156,11 @@ class RuntimeMonitor:
 
     @contextmanager
     def calling(self, name: str) -> Iterator[OperatorCall]:
-        """Puts what happens in the block down to one call, which waits at most once."""
+        """Attributes what happens in the block to one call, which waits at most once."""
         self.drain()
         thread = self.threads[threading.get_ident()]
         call = thread.call = OperatorCall(name, thread.call)
-        call.is_true = False
+        call.is_real = False
         try:
             yield call
         finally:
@@ -183,12 +182,12 @@ class RuntimeMonitor:
             self._interruption = error
 
     def drain(self) -> None:
-        """Handles the pending events. Each is put down to the call that its thread is in."""
+        """Handles the pending events. Each is attributed to the call that its thread is in."""
         runtime = self.runtime
         with self.lock:
             while runtime.pending.value:
                 for kind, device, thread, name, stream, subject, size in runtime.take():
-                    if kind == 5:  # Kind.ALLOCATE and Kind.FREE are too frequent to look up.
+                    if kind == 5:  # ALLOCATE, then FREE. An enum lookup is too slow here.
                         self._allocate(subject, size, device)
                     elif kind == 6:
                         self._free(subject)
@@ -229,17 +228,17 @@ class RuntimeMonitor:
         elif kind == EventKind.RESERVE:
             thread.stalled &= size < 0
             self.reserved[stream[0]] += size
-            self.tell("reserved", stream[0], size)
+            self.notify("reserved", stream[0], size)
         elif kind == EventKind.RECORD and capture and stream in capture.streams:
             capture.events.add(subject)
         elif kind == EventKind.RECORD:
             if capture:
                 capture.events.discard(subject)
-            self.tell("recorded", subject, stream)
-        elif kind == EventKind.FOLLOW and capture and subject in capture.events:
+            self.notify("recorded", subject, stream)
+        elif kind == EventKind.STREAM_WAIT_EVENT and capture and subject in capture.events:
             capture.streams.add(stream)
-        elif kind == EventKind.FOLLOW:
-            self.tell("followed", stream, subject)
+        elif kind == EventKind.STREAM_WAIT_EVENT:
+            self.notify("stream_waited", stream, subject)
         elif kind == EventKind.BEGIN_CAPTURE:
             self.capture = self._graphs[subject] = Graph(stream)
         elif kind == EventKind.END_CAPTURE:
@@ -247,14 +246,14 @@ class RuntimeMonitor:
         elif kind == EventKind.REPLAY:
             graph = self._graphs[subject]
             for block in graph.written:
-                block.forget()
-            self.tell("replayed", graph.launches, stream)
+                block.discard_values()
+            self.notify("replayed", graph.launches, stream)
         elif kind == EventKind.OUT_OF_MEMORY:
-            self.tell("ran_out", stream[0])
+            self.notify("ran_out", stream[0])
         else:
-            self.tell("stubbed", name)
+            self.notify("stubbed", name)
 
-    def tell(self, what: str, *details: object) -> None:
+    def notify(self, what: str, *details: object) -> None:
         for listener in self.listeners:
             getattr(listener, what)(*details)
 
@@ -262,24 +261,20 @@ class RuntimeMonitor:
         call, op, duration = thread.call, name or "kernel", 0.0
         if call:
             op, duration, call.duration = (call.root or call).name, call.duration, 0.0
-        thread.copy = (
-            "upload" if kind == EventKind.UPLOAD else "download" * (kind == EventKind.DOWNLOAD)
-        )
+        thread.copy = _COPIES.get(kind, "")
         thread.stalled = False
         launch = KernelLaunch(kind, op, name, call is not None, stream, size, duration)
         if self.capture and stream in self.capture.streams:
             self.capture.launches.append(launch)
             return
-        for listener in self.listeners:
-            listener.launched(launch)
-        # An operator may read back its own scratch values, and still be given a true result.
-        if kind == EventKind.DOWNLOAD and not (
-            call and (call.is_true or (call.root or call).is_true)
-        ):
-            self.tell("read_placeholder", call)
+        self.notify("launched", launch)
+        # An operator may read back its own scratch values, and still be given a real result.
+        is_real = call and (call.is_real or (call.root or call).is_real)
+        if kind == EventKind.DOWNLOAD and not is_real:
+            self.notify("read_placeholder", call)
         if kind == EventKind.KERNEL and call is None:
             for block in self.blocks.values():
-                block.distrust()
+                block.mark_placeholder()
 
     def _stall(
         self,
@@ -313,7 +308,7 @@ class RuntimeMonitor:
         thread.stalled = by_allocator
         if root:
             root.has_stalled = True
-        self.tell("stalled", stall)
+        self.notify("stalled", stall)
 
 
 machine = RuntimeMonitor()

@@ -1,4 +1,4 @@
-"""Says where a run on the hollow runtime may differ from one on a GPU."""
+"""The texts of a report's notes, which say where this run may differ from one on a GPU."""
 
 import os
 from collections.abc import Iterable
@@ -7,13 +7,13 @@ from hostwait.trace.records import Frame, Site
 from hostwait.trace.sites import is_library
 from hostwait.trace.verdict import ACCEPT
 
-_MOST_NAMED = 4
+_MAX_NAMED = 4
 
 
 def _listed(names: Iterable[str]) -> str:
     unique = list(dict.fromkeys(names))
-    rest = len(unique) - _MOST_NAMED
-    return ", ".join(unique[:_MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(unique) - _MAX_NAMED
+    return ", ".join(unique[:_MAX_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _short(path: str) -> str:
@@ -38,18 +38,18 @@ def placeholders(places: Iterable[tuple[Site, Frame | None]]) -> str:
 def chose(choice: str, site: Site, inner: Frame | None = None) -> str:
     return (
         f"A placeholder decides a {choice} at {place(site, inner)}, so the waits and the memory "
-        f"after it are unknown. {_way_out(site)}"
+        f"after it are unknown. {_advice(site)}"
     )
 
 
 def worst_case(site: Site, inner: Frame | None) -> str:
     return (
         f"A placeholder decides a shape at {place(site, inner)}, so the waits after it are "
-        f"unknown. The memory is that of the worst case, with every element kept. {_way_out(site)}"
+        f"unknown. The memory is that of the worst case, with every element kept. {_advice(site)}"
     )
 
 
-def _way_out(site: Site) -> str:
+def _advice(site: Site) -> str:
     advice = "Audit a small size without --hollow, where values are real"
     if site.file and not is_library(site.file):
         return f"{advice}, or write `{ACCEPT}` on the line if the choice does not matter."
@@ -82,16 +82,16 @@ def failure(site: Site, message: str) -> str:
 def ranks(size: int, running: list[int]) -> str:
     which = f"All {size} ranks ran, and their collectives were compared."
     if len(running) == 1:
-        which = f"Only rank {running[0]} of {size} ran. The others are taken to do what it does."
+        which = f"Only rank {running[0]} of {size} ran. The others are assumed to do what it does."
     elif len(running) < size:
         which = (
             f"Ranks {running[0]} and {running[-1]} of {size} ran, and their collectives were "
-            "compared. The others are taken to do what they do."
+            "compared. The others are assumed to do what they do."
         )
     return f"{which} The time spent waiting for other ranks is left out."
 
 
-SPARED = (
+SKIPPED_WEIGHT_INIT = (
     "To save RAM, large parameters were not initialised or loaded on the host. "
     "Whatever the host itself computed from them is wrong."
 )

@@ -1,51 +1,45 @@
-"""Finds the user's line from any thread. Autograd's have no Python of their own."""
+"""Finds the user's current line, also from autograd's threads, which have no Python stack."""
 
 import os
 import sys
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import torch
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.driver import build
 from hostwait.hollow.recording.machine import machine
-from hostwait.hollow.values.kernels import hide_from_compiler
 from hostwait.trace import sites
 from hostwait.trace.records import Frame, Site
 
 Place = tuple[Site, tuple[Frame, ...]]
 
-_TORCH = (os.path.dirname(torch.__file__) + os.sep, str(build.cache()), "<")  # Or its output.
-_callers: list[Place] = []  # Of the backward passes under way.
+# The paths of torch's files, and of code that it generates.
+_TORCH = (os.path.dirname(torch.__file__) + os.sep, str(build.kernel_cache()), "<")
+_callers: list[Place] = []  # The lines that started the running backward passes.
 
 
 def install() -> None:
-    autograd: Any = torch.autograd
-    autograd._engine_run_backward = _remembering_caller(autograd._engine_run_backward)
+    torch_private.patch(*torch_private.RUN_BACKWARD, _run_backward)
 
 
-def _remembering_caller(run: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(run)
-    def backward(*args: Any, **kwargs: Any) -> Any:
+def _run_backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    machine.drain()
+    _callers.append(caller := here())
+    try:
+        return original(*args, **kwargs)
+    finally:
         machine.drain()
-        _callers.append(caller := here())
-        try:
-            return run(*args, **kwargs)
-        finally:
-            machine.drain()
-            _callers.remove(caller)
-            machine.tell("ran_backward")
-
-    hide_from_compiler(backward)
-    return backward
+        _callers.remove(caller)
+        machine.notify("ran_backward")
 
 
 def here() -> Place:
     site, path = sites.located(sys._getframe(1))
     is_users = site.file is not None and not sites.is_library(site.file)
     callers = _callers[-1:]
-    if is_users or not callers or torch._C._current_graph_task_id() < 0:
+    if is_users or not callers or not torch_private.is_in_backward():
         return site, path
     outer, above = callers[0]
     return outer, above + path

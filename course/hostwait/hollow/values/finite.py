@@ -1,4 +1,4 @@
-"""A placeholder is taken to be finite, so a test for NaN or infinity has a true answer."""
+"""A placeholder is assumed to be finite, so a test for NaN or infinity has a known answer."""
 
 import math
 
@@ -10,7 +10,7 @@ from hostwait.hollow.values.operators import Args, OperatorSchema
 
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"  # GradScaler's test.
 
-# What an operator makes of masks that are all true or all false.
+# An operator's result, for masks that are all true or all false.
 _OF_MASKS = {
     **dict.fromkeys(("logical_not", "bitwise_not"), lambda masks: not masks[0]),
     **dict.fromkeys(("logical_and", "bitwise_and", "mul", "all"), all),
@@ -38,15 +38,14 @@ def known_answer(operator: OperatorSchema, args: Args, sources: list[Tensor]) ->
 
 
 def constant_of(tensor: Tensor) -> bool | None:
-    block = (
-        shadow_memory.block_of(tensor) if tensor.dtype is torch.bool and tensor.is_cuda else None
-    )
+    is_mask = tensor.dtype is torch.bool and tensor.is_cuda
+    block = shadow_memory.block_of(tensor) if is_mask else None
     return block.constant if block else None
 
 
 def fill(result: Tensor, answer: bool) -> None:
     if shadow_memory.is_small(result):
-        shadow_memory.write(result, torch.tensor(answer, device=shadow_memory.HOST), true=True)
+        shadow_memory.write(result, torch.tensor(answer, device=shadow_memory.HOST), is_real=True)
         return
     shadow_memory.mark_placeholder(result)
     block = shadow_memory.block_of(result)

@@ -1,25 +1,25 @@
-"""What the hollow runtime needs to know of an operator to give its results values."""
+"""Reads from an operator's schema which arguments it reads and which it writes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
-from hostwait.hollow.values.shadow_memory import tensors_in
+from hostwait.hollow import torch_private
+from hostwait.tensors import tensors_in
 from hostwait.trace import costs
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any]
 
-# These take no notice of what their first argument held.
+# These overwrite their first argument without reading it.
 _OVERWRITING = {
     *("copy_", "fill_", "zero_", "_foreach_zero_", "_foreach_copy_", "normal_", "uniform_"),
     *("random_", "bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
 }
 # These read back the length of their result from a kernel of their own.
 _COUNTING = {"nonzero", "_unique", "_unique2", "unique_consecutive"}
-_STATISTICS = ("running_mean", "running_var")  # Batch norm's schemas hide that it writes them.
+_STATISTICS = ("running_mean", "running_var")  # Batch norm's schemas omit that it writes them.
 
 _ATTENTION = "_scaled_dot_product_{}_attention{}"
 _FLOPS = costs.FLOPS | {
@@ -30,14 +30,14 @@ _FLOPS = costs.FLOPS | {
 
 
 class OperatorSchema:
-    def __init__(self, op: OpOverload) -> None:
+    def __init__(self, op: Any) -> None:
         self.op = op
-        self.call: Callable[..., Any] = op._op
-        self.name: str = op._schema.name.partition("::")[2]
-        arguments = op._schema.arguments
+        schema, self.call = torch_private.schema_and_function(op)
+        self.name: str = schema.name.partition("::")[2]
+        arguments = schema.arguments
         self.names = [argument.name for argument in arguments]
-        self.tensor_places = [
-            place for place, a in enumerate(arguments) if isinstance(a.type, torch.TensorType)
+        self.tensor_indices = [
+            index for index, a in enumerate(arguments) if isinstance(a.type, torch.TensorType)
         ]
         self.outs = {a.name for a in arguments if a.is_out}
         if self.name in _OVERWRITING:
@@ -63,8 +63,8 @@ class OperatorSchema:
         return self._written
 
     def argument(self, name: str, args: Args, kwargs: Kwargs) -> Any:
-        place = self.names.index(name)
-        return args[place] if place < len(args) else kwargs.get(name)
+        index = self.names.index(name)
+        return args[index] if index < len(args) else kwargs.get(name)
 
     def tensors(self, names: Sequence[str], args: Args, kwargs: Kwargs) -> list[torch.Tensor]:
         return tensors_in([self.argument(name, args, kwargs) for name in names])

@@ -1,4 +1,4 @@
-"""Spares the host's RAM when a large model is built there before it moves to the device.
+"""Saves the host's RAM when a large model is built there before it moves to the device.
 
 Large weights become placeholders on the device anyway. So past a budget, the writes that would
 initialise, load or convert them are skipped, and their pages are never touched.
@@ -10,16 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.values import shadow_memory
-from hostwait.hollow.values.kernels import (
-    Kernel,
-    hide_from_compiler,
-    override,
-    with_wrapped_numbers,
-)
+from hostwait.hollow.values.kernels import Kernel, override, with_wrapped_numbers
+from hostwait.tensors import tensors_in
 
-BUDGET = 256 << 20  # Bytes of large parameters on the host that are left alone.
+BUDGET = 256 << 20  # Bytes of large parameters on the host that are really initialised.
 _WRITERS = (
     *("copy_.default", "normal_.default", "uniform_.default", "fill_.Scalar", "zero_.default"),
     *("erfinv_.default", "clamp_.default", "mul_.Tensor", "add_.Tensor", "div_.Tensor"),
@@ -40,57 +37,53 @@ def install() -> None:
         if shadow_memory.is_small(parameter) or parameter.layout is not torch.strided:
             return
         before, seen = seen, seen + parameter.nbytes
-        if before <= BUDGET < seen:  # Only now, as a wrapper slows each of these operators down.
+        if before <= BUDGET < seen:  # Wrap only when needed: it slows these operators down.
             for writer in _WRITERS:
                 packet, overload = writer.split(".")
                 override(getattr(getattr(torch.ops.aten, packet), overload), "CPU", _skipping)
             for reader in _READERS:
-                override(getattr(torch.ops.aten, reader).default, "CPU", _noticing)
+                override(getattr(torch.ops.aten, reader).default, "CPU", _reporting)
         if seen > BUDGET:
-            shadow_memory.blank(parameter)
+            shadow_memory.mark_host_placeholder(parameter)
 
-    hide_from_compiler(registered)
+    torch_private.hide_from_compiler(registered)
     register_module_parameter_registration_hook(registered)
 
 
 def _skipping(op: Any, original: Kernel) -> Kernel:
     is_copy = op is torch.ops.aten.copy_.default
-    places = [1] if op._overloadname == "Tensor" else []
+    indices = [1] if op.name().endswith(".Tensor") else []
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         target = args[0]
-        with torch._C.DisableTorchFunction():
-            if is_copy and type(args[1]) in _EXACT:  # Making a wrapped number takes such a copy.
+        with torch_private.DisableTorchFunction():
+            if is_copy and type(args[1]) in _EXACT:  # Wrapping a number would call copy_ again.
                 number = torch.tensor(
                     args[1], dtype=_EXACT[type(args[1])], device=shadow_memory.HOST
                 )
                 args = (target, number, *args[2:])
             if shadow_memory.is_small(target):
-                return original(keys, *with_wrapped_numbers(args, places), **kwargs)
-            if is_copy and _is_blank(args[1]):
-                shadow_memory.blank(target)
-            if not _is_blank(target):
-                return original(keys, *with_wrapped_numbers(args, places), **kwargs)
+                return original(keys, *with_wrapped_numbers(args, indices), **kwargs)
+            if is_copy and shadow_memory.is_host_placeholder(args[1]):
+                shadow_memory.mark_host_placeholder(target)
+            if not shadow_memory.is_host_placeholder(target):
+                return original(keys, *with_wrapped_numbers(args, indices), **kwargs)
             storage = target.untyped_storage()
             if storage.resizable() and storage.nbytes() == target.nbytes:  # Never a mapped file.
                 machine.runtime.clear(storage.data_ptr(), storage.nbytes())
-        machine.tell("spared")
+        machine.notify("skipped_weight_init")
         return target
 
     return kernel
 
 
-def _noticing(op: Any, original: Kernel) -> Kernel:
+def _reporting(op: Any, original: Kernel) -> Kernel:
     """What the host computes from weights that were skipped is a placeholder too."""
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        with torch._C.DisableTorchFunction():
-            if any(map(_is_blank, shadow_memory.tensors_in(args))):
-                machine.tell("read_placeholder", None)
+        with torch_private.DisableTorchFunction():
+            if any(map(shadow_memory.is_host_placeholder, tensors_in(args))):
+                machine.notify("read_placeholder", None)
             return original(keys, *args, **kwargs)
 
     return kernel
-
-
-def _is_blank(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and shadow_memory.is_blank(tensor.untyped_storage())

@@ -12,25 +12,26 @@ from typing import Any
 
 import torch
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.values import shadow_memory
 from hostwait.imports import when_imported
 
 
 def install() -> None:
-    class Writer(torch._C.PyTorchFileWriter):
-        """Behind torch.save, torch.export.save and torch.package."""
+    class Writer(torch_private.FileWriter):
+        """The writer of torch.save, torch.export.save and torch.package."""
 
         def __init__(self, file: Any, *args: Any, **kwargs: Any) -> None:
             self.can_seek = isinstance(file, str) or _is_file(file)
             super().__init__(file, *args, **kwargs)
 
         def write_record(self, name: str, data: Any, size: int) -> None:
-            if self.can_seek and shadow_memory.is_blank(data):
-                self.write_record_metadata(name, size)  # type: ignore[attr-defined]
+            if self.can_seek and shadow_memory.is_host_placeholder(data):
+                self.write_record_metadata(name, size)
             else:
                 super().write_record(name, data, size)
 
-    torch._C.PyTorchFileWriter = Writer  # type: ignore[misc,assignment]
+    setattr(*torch_private.FILE_WRITER, Writer)
     when_imported("safetensors.torch", _patch_safetensors)
 
 
@@ -43,7 +44,7 @@ def _patch_safetensors(module: Any) -> None:
 
     @wraps(original)
     def save_file(tensors: Any, filename: Any, metadata: dict[str, str] | None = None) -> None:
-        if not isinstance(tensors, dict) or all(map(_is_whole, tensors.values())):
+        if not isinstance(tensors, dict) or all(map(_needs_no_hole, tensors.values())):
             return original(tensors, filename, metadata)
         names = {dtype: name for name, dtype in module._TYPES.items()}
         on_host = {key: tensor.detach().cpu() for key, tensor in tensors.items()}
@@ -52,13 +53,13 @@ def _patch_safetensors(module: Any) -> None:
     module.save_file = save_file
 
 
-def _is_whole(tensor: Any) -> bool:
+def _needs_no_hole(tensor: Any) -> bool:
     """Whether it has values to write, or is something that safetensors should refuse itself."""
     if not isinstance(tensor, torch.Tensor) or tensor.layout is not torch.strided:
         return True
     if shadow_memory.is_small(tensor) or not tensor.is_contiguous():
         return True
-    return not tensor.is_cuda and not shadow_memory.is_blank(tensor.untyped_storage())
+    return not tensor.is_cuda and not shadow_memory.is_host_placeholder(tensor)
 
 
 def _write_with_holes(
@@ -75,7 +76,7 @@ def _write_with_holes(
     with open(path, "wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for _, tensor in ordered:
-            if shadow_memory.is_blank(tensor.untyped_storage()):
+            if shadow_memory.is_host_placeholder(tensor):
                 file.seek(tensor.nbytes, os.SEEK_CUR)
             elif tensor.numel():
                 file.write(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)

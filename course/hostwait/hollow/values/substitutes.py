@@ -1,4 +1,4 @@
-"""Values for operators that have no CPU kernel, and placeholders for which zeros will not do."""
+"""Values for operators that have no CPU kernel, and placeholders that must not be zeros."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hostwait.hollow import torch_private
 from hostwait.hollow.values import shadow_memory
 from hostwait.hollow.values.operators import Args, Kwargs, OperatorSchema
 
@@ -25,41 +26,22 @@ COMPOSITES = tuple(
 
 
 def _attention(
-    query: Tensor, key: Tensor, value: Tensor, bias: Any, dropout: float, causal: bool, scale: Any
-) -> Tensor:
-    return torch.nn.functional.scaled_dot_product_attention(
-        query, key, value, bias, dropout, causal, scale=scale, enable_gqa=True
-    )
-
-
-def _flash(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    dropout: float = 0.0,
-    causal: bool = False,
-    *_: Any,
-    scale: Any = None,
-) -> tuple[Tensor]:
-    return (_attention(q, k, v, None, dropout, causal, scale),)
-
-
-def _efficient(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     bias: Any,
-    keep: bool,
+    returns_log_sumexp: bool,
     dropout: float = 0.0,
     causal: bool = False,
     *_: Any,
     scale: Any = None,
 ) -> tuple[Tensor]:
-    return (_attention(q, k, v, bias, dropout, causal, scale),)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return (attend(q, k, v, bias, dropout, causal, scale=scale, enable_gqa=True),)
 
 
-def _batch_norm(*args: Any) -> tuple[Tensor, ...]:
-    return aten.native_batch_norm(*args)
+def _flash_attention(q: Tensor, k: Tensor, v: Tensor, *options: Any, scale: Any = None) -> Any:
+    return _attention(q, k, v, None, False, *options, scale=scale)
 
 
 def _batch_norm_backward(
@@ -70,24 +52,22 @@ def _batch_norm_backward(
 
 
 _ON_CPU: dict[str, Callable[..., Any]] = {
-    "_scaled_dot_product_flash_attention": _flash,
-    "_scaled_dot_product_efficient_attention": _efficient,
-    "_scaled_dot_product_cudnn_attention": _efficient,
-    "cudnn_batch_norm": _batch_norm,
+    "_scaled_dot_product_flash_attention": _flash_attention,
+    "_scaled_dot_product_efficient_attention": _attention,
+    "_scaled_dot_product_cudnn_attention": _attention,
+    "cudnn_batch_norm": aten.native_batch_norm,
     "cudnn_batch_norm_backward": _batch_norm_backward,
 }
 
 
 @cache
 def on_cpu(operator: OperatorSchema) -> Callable[..., Any] | None:
-    """What computes the operator's values. Results that it leaves out are placeholders."""
+    """Returns a CPU function for the operator. Results that it leaves out are placeholders."""
     if operator.name in _ON_CPU:
         return _ON_CPU[operator.name]
-    if torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.op.name(), "CPU"):
+    if torch_private.has_kernel_for(operator.op.name(), "CPU"):
         return operator.call
-    from torch._decomp import decomposition_table
-
-    return decomposition_table.get(operator.op)
+    return torch_private.decomposition_of(operator.op)
 
 
 def _all_true(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
@@ -96,8 +76,10 @@ def _all_true(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: lis
         shadow_memory.write(results[0], torch.ones((), dtype=torch.bool, device=shadow_memory.HOST))
 
 
-def _spread(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]) -> None:
-    """Indices that take each choice in turn, so that a router uses all of its experts."""
+def _round_robin(
+    operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[Tensor]
+) -> None:
+    """Writes round-robin indices, so that a mixture-of-experts router uses all its experts."""
     source, indices = args[0], results[1]
     if source.dim() and indices.numel() and shadow_memory.is_small(indices):
         dim = operator.argument("dim", args, kwargs)
@@ -107,4 +89,4 @@ def _spread(operator: OperatorSchema, args: Args, kwargs: Kwargs, results: list[
         shadow_memory.mark_routed([indices])
 
 
-STAND_INS = {"all": _all_true, "topk": _spread, "sort": _spread}
+NONZERO_PLACEHOLDERS = {"all": _all_true, "topk": _round_robin, "sort": _round_robin}

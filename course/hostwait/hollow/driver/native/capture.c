@@ -1,4 +1,4 @@
-// A graph's capture: which streams belong to it, and what it forbids. The rules are those of the
+// CUDA graph capture: which streams belong to it, and what it forbids. The rules are those of the
 // section on stream capture in the CUDA programming guide.
 #include "streams.h"
 
@@ -6,19 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_JOINED = 256 };
+enum { MAX_JOINED = 256 };
 
 // For each stream of the capture, how many of its launches come before a stream or an event.
 struct progress {
-  uint32_t launches[MOST_JOINED];
+  uint32_t launches[MAX_JOINED];
 };
 
-// The capture under way, or 0. It is also the handle of the graph that it becomes.
+// The running capture, or 0. It is also the handle of the graph that it becomes.
 static uint64_t capture;
 static bool has_failed, is_relaxed;
 static pthread_t capturing_thread;
 static __thread enum cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
-static struct progress joined[MOST_JOINED];  // The stream that began the capture is the first.
+static struct progress joined[MAX_JOINED];  // The stream that began the capture is the first.
 static int joined_count;
 
 bool hollow_is_captured(const void *stream) {
@@ -31,7 +31,7 @@ static cudaError_t fail(cudaError_t error) {
 }
 
 static void join(cudaStream_t stream) {
-  if (joined_count == MOST_JOINED) abort();
+  if (joined_count == MAX_JOINED) abort();
   stream->capture = capture;
   stream->place = joined_count++;
   memset(&joined[stream->place], 0, sizeof *joined);
@@ -124,7 +124,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCapture
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *count) {
   hollow_put(nodes, (uintptr_t)graph, sizeof *nodes);
-  *count = 1;  // torch warns of a graph with none.
+  *count = 1;  // torch warns about a graph with no nodes.
   return cudaSuccess;
 }
 

@@ -20,11 +20,11 @@ cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *stream) {
 }
 
 cudnnStatus_t cudnnDropoutGetStatesSize(cudnnHandle_t handle, size_t *size) {
-  *size = 1;  // torch insists on some state.
+  *size = 1;  // torch requires a size above 0.
   return CUDNN_STATUS_SUCCESS;
 }
 
-// Convolutions and attention ask for engines. There is one, with no knobs and no caveats.
+// Convolutions and attention ask for engines. There is one, with no tuning options and no limits.
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room, int64_t *count, void *values) {
   size_t number_size = type == CUDNN_TYPE_INT64 ? 8 : type == CUDNN_TYPE_INT32 ? 4 : 0;
@@ -33,7 +33,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
   return CUDNN_STATUS_SUCCESS;
 }
 
-// torch asks where each weight of an RNN lies in cuDNN's one flat buffer, and how large it is.
+// torch asks where each weight of an RNN is in cuDNN's one flat buffer, and how large it is.
 struct cudnnRNNStruct {
   int gates, directions, layers, input, hidden, projected, item_size;
   bool has_bias;

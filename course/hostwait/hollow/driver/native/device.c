@@ -1,4 +1,4 @@
-// What the device says of itself, and how callers find the driver's functions.
+// The device's properties, and how callers find the driver's functions.
 #include "hollow.h"
 
 #include <cuda.h>
@@ -8,7 +8,7 @@
 
 int hollow_devices = 1;
 __thread int hollow_device;
-static bool has_context[MOST_DEVICES];
+static bool has_context[MAX_DEVICES];
 
 static const struct cudaDeviceProp A100 = {
     .name = "Hollow A100",
@@ -169,7 +169,7 @@ const char *cudaGetErrorString(cudaError_t error) {
 
 const char *cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 
-// The newest version of one of our own functions.
+// Finds the newest version of one of this library's functions.
 static void *function_named(const char *name) {
   void *self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), *found = NULL;
   for (int version = 3; version > 1 && !found; version--) {
@@ -192,7 +192,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
   return (CUresult)cudaGetDriverEntryPointByVersion(name, function, version, flags, (void *)result);
 }
 
-// NVIDIA's own libraries ask for the driver's private tables, and cope with a refusal.
+// NVIDIA's own libraries ask for the driver's private tables, and still work if that fails.
 CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 // Compiled code registers its kernels as it loads. No header declares these.

@@ -1,4 +1,4 @@
-// The queue of events, and the two moments at which the runtime calls Python: a stall and a crash.
+// The queue of events. The runtime calls Python when the host would block (a stall), or on a crash.
 #include "hollow.h"
 
 #include <execinfo.h>
@@ -27,7 +27,7 @@ size_t hollow_pending;
 void (*hollow_on_stall)(const struct event *stall, void **frames, int count);
 static void (*on_crash)(int signal);
 
-// Destructors still call the runtime after the interpreter has gone.
+// Destructors still call the runtime after Python has shut down.
 int Py_IsInitialized(void) __attribute__((weak));
 static bool python_is_running(void) { return Py_IsInitialized && Py_IsInitialized(); }
 
@@ -88,7 +88,7 @@ static bool inside_allocator(void **frames, int count) {
   return depth > 1;
 }
 
-// The host would stand still here. The native frames tell Python which operators it is in.
+// The host would block here. The native frames tell Python which operators it is in.
 void hollow_stall(enum kind kind, const char *name, const void *stream, uint64_t subject) {
   void *frames[192];
   int count = backtrace(frames, sizeof frames / sizeof *frames);
@@ -99,7 +99,7 @@ void hollow_stall(enum kind kind, const char *name, const void *stream, uint64_t
     hollow_on_stall(&stall, frames, count);
 }
 
-// Has Python read the queue now, while its stack still shows who made the last call.
+// Makes Python read the queue now, while its stack still shows who made the last call.
 void hollow_flush(void) {
   if (hollow_on_stall && python_is_running()) hollow_on_stall(NULL, NULL, 0);
 }

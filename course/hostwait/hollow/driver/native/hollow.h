@@ -1,4 +1,4 @@
-// A CUDA runtime with nothing inside. It answers as an A100 would, runs no kernel and stores no
+// A stub of the CUDA runtime. It answers as an A100 would, runs no kernel and stores no
 // device data. Whatever it is asked to do goes into a queue of events, which Python reads.
 #pragma once
 #define _GNU_SOURCE
@@ -6,11 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// In the order of `Kind` in runtime.py.
+// In the order of `EventKind` in runtime.py.
 enum kind {
   KERNEL, LIBRARY, UPLOAD, DOWNLOAD, DEVICE_COPY,
   ALLOCATE, FREE, RESERVE,
-  RECORD, FOLLOW,
+  RECORD, STREAM_WAIT_EVENT,
   STREAM_STALL, EVENT_STALL, DEVICE_STALL, ALLOCATOR_STALL,
   BEGIN_CAPTURE, END_CAPTURE, REPLAY,
   STUBBED, OUT_OF_MEMORY,
@@ -23,7 +23,7 @@ void hollow_flush(void);
 void hollow_stall(enum kind kind, const char *name, const void *stream, uint64_t subject);
 
 // device.c
-enum { MOST_DEVICES = 64 };
+enum { MAX_DEVICES = 64 };
 extern int hollow_devices;
 extern __thread int hollow_device;
 bool hollow_can_launch(const unsigned grid[3], const unsigned block[3]);
@@ -40,7 +40,7 @@ int hollow_synchronize(const char *name, void *stream);
 bool hollow_is_captured(const void *stream);
 void hollow_capture_launch(const void *stream);
 
-// libraries.c: what the generated stubs are made of.
+// libraries.c: helpers for the generated stubs.
 extern __thread void *hollow_library_stream;
 void *hollow_handle(void);
 void hollow_put(void *out, uint64_t value, size_t size);

@@ -1,4 +1,4 @@
-// The few functions of cuBLAS and NCCL that must give a real answer, and the parts of every stub.
+// The few functions of cuBLAS and NCCL that must give a real answer, and helpers for the stubs.
 #include "hollow.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@ void *hollow_handle(void) {
   return (void *)__atomic_add_fetch(&last, 16, __ATOMIC_RELAXED);
 }
 
-// Fills an output argument, unless it was left out or lies on the device.
+// Fills an output argument, unless it is null or points to the device.
 void hollow_put(void *out, uint64_t value, size_t size) {
   if (out && !hollow_on_device(out)) memcpy(out, &value, size);
 }
@@ -51,7 +51,7 @@ int ncclCommInitRankScalable(struct communicator **out, int size, int rank) {
   return ncclCommInitRank(out, size, (struct unique_id){0}, rank);
 }
 
-// A split's size depends on the colours that the other ranks pass, which this process cannot see.
+// The size of a split communicator depends on the colors of other ranks, which are unknown here.
 // So before each collective, Python sets the size of the group that it is for.
 int hollow_group_size;
 enum { SIZE_OF_THE_GROUP = -1 };

@@ -20,7 +20,7 @@ struct segment {
 };
 
 size_t hollow_capacity = (size_t)80 << 30;
-static size_t used[MOST_DEVICES];
+static size_t used[MAX_DEVICES];
 static uintptr_t next_address = FIRST_ADDRESS;
 static struct segment *segments;
 static size_t segment_count;
@@ -111,7 +111,7 @@ CUresult cuMemGetAllocationGranularity(size_t *granule, const CUmemAllocationPro
 }
 
 // The caching allocator tells torch's profiler of every block that it hands out or takes back.
-// Standing in for that function shows us each tensor's memory, with no hook in Python.
+// Replacing that function shows us each tensor's memory, with no hook in Python.
 #define REPORT_MEMORY "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 struct c10_device {
   int8_t type, index;
@@ -192,7 +192,7 @@ void hollow_clear(char *start, size_t size) {
   }
 }
 
-// What an operator is told when it reads back one integer that its own kernel should have counted.
+// The value that an operator gets when it downloads a count that its kernel should have computed.
 static __thread int64_t answer;
 void hollow_answer(int64_t count) { answer = count; }
 

@@ -1,4 +1,4 @@
-// Stands in for libnvidia-ml.so.1, through which torch counts devices and would find a real GPU.
+// Replaces libnvidia-ml.so.1, through which torch counts devices and would find a real GPU.
 enum { SUCCESS = 0, NOT_SUPPORTED = 3 };
 extern int hollow_devices;
 
@@ -23,7 +23,7 @@ int nvmlDeviceGetComputeRunningProcesses(void *device, unsigned *count) {
   return SUCCESS;
 }
 
-// Left as it is, the answer says that the device is on no fabric.
+// The output is left unchanged, which means that the device is not on an NVLink fabric.
 int nvmlDeviceGetGpuFabricInfoV(void) { return SUCCESS; }
 
 #define REFUSES(name) \

@@ -1,4 +1,4 @@
-// Launches, streams and events. All work is done the moment that it is queued.
+// Launches, streams and events. All work is complete as soon as it is queued.
 #include "streams.h"
 
 #include <cuda.h>
@@ -139,7 +139,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   if (flags & cudaEventWaitExternal && hollow_is_captured(stream)) return cudaSuccess;
   cudaError_t error = hollow_capture_follow(stream, event);
-  if (!error) hollow_emit(FOLLOW, NULL, stream, (uintptr_t)event, 0);
+  if (!error) hollow_emit(STREAM_WAIT_EVENT, NULL, stream, (uintptr_t)event, 0);
   return error;
 }
 
@@ -149,7 +149,7 @@ cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEve
   if (start->capture || end->capture) return cudaErrorCapturedEvent;
   hollow_emit(STUBBED, __func__, NULL, 0, 0);
   hollow_flush();
-  *milliseconds = 10;  // Long, so that a benchmark which fills a budget of time repeats little.
+  *milliseconds = 10;  // Long, so that a benchmark with a time budget runs few repeats.
   return cudaSuccess;
 }
 

@@ -7,12 +7,12 @@
 // Streams and events are never freed, so that no handle in the queue of events means two things.
 struct CUstream_st {
   int device, priority;
-  uint64_t capture;  // The latest that it has joined.
-  int place;         // Among that capture's streams.
+  uint64_t capture;  // The latest capture that it has joined.
+  int place;         // Its index among that capture's streams.
 };
 struct CUevent_st {
   bool is_recorded;
-  uint64_t capture;  // In which it was last recorded, or 0.
+  uint64_t capture;  // The capture in which it was last recorded, or 0.
   struct progress *progress;
 };
 

@@ -1,4 +1,4 @@
-"""Counts what a block of code asks of the hollow runtime."""
+"""Counts what a block of code asks of the hollow runtime, for tests and conformance."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,18 +24,12 @@ class Counts(Listener):
     library_calls: list[str] = field(default_factory=list)  # A wait inside these is not seen.
     peak_bytes: int = 0  # Allocated, above the level at the start.
     placeholder_reads: int = 0
-    host_errors: list[Exception] = field(default_factory=list)  # A GPU may assert in these cases.
-    stubs: list[str] = field(default_factory=list)
     _bytes: int = field(default=0, repr=False)
 
     @property
     def waits(self) -> int:
-        """The calls that held the host, however many synchronizes each made."""
+        """The calls that made the host wait, however many synchronizes each made."""
         return sum(not stall.continues for stall in self.stalls)
-
-    @property
-    def synchronizes(self) -> int:
-        return len(self.stalls)
 
     def launched(self, launch: KernelLaunch) -> None:
         if launch.kind > EventKind.LIBRARY:
@@ -60,12 +54,6 @@ class Counts(Listener):
 
     def read_placeholder(self, call: OperatorCall | None) -> None:
         self.placeholder_reads += 1
-
-    def stubbed(self, name: str) -> None:
-        self.stubs.append(name)
-
-    def kernel_failed(self, op: str, error: Exception) -> None:
-        self.host_errors.append(error.with_traceback(None))
 
 
 @contextmanager
