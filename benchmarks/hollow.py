@@ -81,7 +81,7 @@ def on_hollow(sizes: list[tuple[int, int]]) -> tuple[list[float], int]:
     """The time for each width and batch, and the most RAM used. Models start on the host."""
     times = []
     for width, batch in sizes:
-        with hollow.record_into(Trace(), gpus=1, memory=4 << 40):
+        with hollow.session.devices(1, 4 << 40), hollow.session.recording(Trace()):
             times.append(three_steps(llama(width).cuda(), batch))
     return times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 

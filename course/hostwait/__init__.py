@@ -4,7 +4,6 @@ The names in `__all__` and in `hostwait.checks` are the public interface. They l
 so that commands which need no torch do not pay for importing it.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,16 +26,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "clock_ms": "simulator",
+    "clock_ms": "backend",
     "compare": "render.timeline.display",
     "count_scalar_reads": "checks.counter",
-    "device_work": "simulator",
-    "host_work": "simulator",
+    "device_work": "backend",
+    "host_work": "backend",
     "limit_waits": "recording",
     "load_ipython_extension": "checks.extension",
     "record": "recording",
     "run_ranks": "recording",
-    "simulate": "simulator",
+    "simulate": "backend",
     "unload_ipython_extension": "checks.extension",
 }
 
@@ -44,10 +43,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hostwait' has no attribute {name!r}")
-    home, hollow = _HOMES[name], sys.modules.get("hostwait.hollow")
-    if home == "simulator" and hollow and hollow.is_started():
-        home = "hollow.api"  # Under `audit --hollow`, the simulator must not take "cuda" over.
-    return getattr(import_module(f"hostwait.{home}"), name)
+    module = import_module(f"hostwait.{_HOMES[name]}")
+    return getattr(module.select() if _HOMES[name] == "backend" else module, name)
 
 
 def __dir__() -> list[str]:

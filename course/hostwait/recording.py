@@ -1,30 +1,31 @@
-"""Recording a block of code, to look at its waits or to put a limit on them."""
+"""Records a block of code, to show its waits (synchronizations) or to limit their number."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hostwait import backend
 from hostwait.render.objections import refusal
 from hostwait.render.timeline.display import Ranks, Timeline
 from hostwait.trace.concurrency_monitor import watching
 from hostwait.trace.verdict import judge
 
-_MOST_RANKS = 64
+_MAX_RANKS = 64
 
 
 @contextmanager
 def record() -> Iterator[Timeline]:
-    """Yields the trace of the block. Recordings nest, and start the simulator if it is off."""
-    trace = Timeline()
-    hollow = sys.modules.get("hostwait.hollow")  # Not imported here, as few programs need it.
-    if hollow and hollow.is_started():
-        source = hollow.record_into(trace)
-    else:
-        from hostwait import simulator
+    """Records a `with` block, and yields its trace. Takes no arguments.
 
-        source = simulator.recording(trace)
-    with source:
+    Recordings can be nested. The simulator is turned on for the block if it is off.
+
+    Example:
+        with hostwait.record() as trace:
+            loss.item()
+        print(len(trace.waits))
+    """
+    trace = Timeline()
+    with backend.select().recording(trace):
         yield trace
 
 
@@ -33,6 +34,10 @@ def limit_waits(limit: int) -> Iterator[Timeline]:
     """Like `record`, but raises AssertionError if the block waits more than `limit` times.
 
     It also raises if the count is not known, as when the work stayed on the host.
+
+    Example:
+        with hostwait.limit_waits(0):
+            train_step(model, batch)
     """
     __tracebackhide__ = True  # pytest then points at the user's block.
     if not isinstance(limit, int) or limit < 0:
@@ -46,15 +51,17 @@ def limit_waits(limit: int) -> Iterator[Timeline]:
 def run_ranks(function: Callable[..., Any], /, *args: Any, world_size: int = 2) -> Ranks:
     """Calls `function(rank, *args)` on each of `world_size` ranks, in one process group.
 
-    Each rank has a host and a simulated GPU of its own. Returns their `results` and `traces`.
+    Each rank has its own host and simulated GPU. Returns their `results` and `traces`.
+
+    Example:
+        ranks = hostwait.run_ranks(lambda rank, n: rank * n, 10, world_size=3)
+        ranks.results  # [0, 10, 20]
     """
-    from hostwait.simulator.distributed import (
-        ranks,  # Some builds of torch have no torch.distributed.
-    )
+    from hostwait.simulator.distributed import ranks  # Not every build of torch can import it.
 
     if not callable(function):
         raise TypeError(f"run_ranks needs a function of the rank, but got {function!r}.")
-    if type(world_size) is not int or not 1 <= world_size <= _MOST_RANKS:
-        raise ValueError(f"world_size must be from 1 to {_MOST_RANKS}, but is {world_size!r}.")
+    if type(world_size) is not int or not 1 <= world_size <= _MAX_RANKS:
+        raise ValueError(f"world_size must be from 1 to {_MAX_RANKS}, but is {world_size!r}.")
     traces = [Timeline() for _ in range(world_size)]
     return Ranks(ranks.run(lambda rank: function(rank, *args), traces), traces)

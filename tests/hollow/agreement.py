@@ -106,6 +106,7 @@ if __name__ == "__main__":
         if sys.argv[1] == "hollow":
             from hostwait.trace.trace import Trace
 
-            stack.enter_context(hollow.record_into(Trace(), gpus=2))
+            stack.enter_context(hollow.session.devices(2, None))
+            stack.enter_context(hollow.session.recording(Trace()))
         found = dict([*field_reports(), *lessons()])
     Path(sys.argv[2]).write_text(json.dumps(found, indent=1))

@@ -10,6 +10,7 @@ import pytest
 
 from hollow.counting import counted
 from hostwait import hollow
+from hostwait.hollow import session
 from hostwait.trace.footprint import MemoryPurpose
 from hostwait.trace.replay import replay
 from hostwait.trace.trace import Trace
@@ -24,9 +25,9 @@ LARGE = 1024, 1024
 
 
 @contextmanager
-def recorded(**options):
+def recorded(memory=None):
     trace = Trace()
-    with hollow.record_into(trace, gpus=2, **options):
+    with session.devices(2, memory), session.recording(trace):
         yield trace
 
 

@@ -35,7 +35,7 @@ def test_a_profile_with_stacks_has_none_of_the_runtimes_frames(printed):
     source = """
         from hostwait.trace.trace import Trace
 
-        with hollow.record_into(Trace()), torch.profiler.profile(with_stack=True) as run:
+        with hollow.session.recording(Trace()), torch.profiler.profile(with_stack=True) as run:
             torch.ones(2, device="cuda").sum()
         print("aten::sum" in [row.key for row in run.key_averages()])
         print(any(event.stack for event in run.events()))

@@ -53,7 +53,7 @@ def test_it_says_that_it_needs_linux(monkeypatch):
 
 
 def test_importing_it_leaves_torch_for_later():
-    code = "import sys, hostwait.hollow; sys.exit('torch' in sys.modules)"
+    code = "import sys, hostwait.backend as b; b.select(True); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -1,15 +1,16 @@
-"""Where a program's trace comes from: the simulator or the hollow runtime.
+"""Sets up the backend (the simulator or the hollow runtime) that an audit's options ask for.
 
-Nothing here imports torch before it is asked for a device, as the hollow runtime must come first.
+Nothing here imports torch before `device` is called, because the hollow runtime must start first.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from hostwait import backend
 from hostwait.errors import UserError
 from hostwait.trace.trace import Trace
 
@@ -25,7 +26,7 @@ class Settings(NamedTuple):
 
 
 def choose(gpus: int, hollow: bool, memory: str | None) -> Settings:
-    """The settings for these options, if they go together."""
+    """Returns the settings for these options, or raises UserError if they conflict."""
     if not hollow and gpus > _SIMULATED_GPUS:
         raise UserError(f"The simulator has {_SIMULATED_GPUS} GPUs. For {gpus}, add --hollow.")
     if memory is None:
@@ -45,47 +46,24 @@ def prepare_caches(settings: Settings) -> list[Path]:
     return [build.kernel_cache().resolve()]
 
 
-@contextmanager
-def device(settings: Settings) -> Iterator[None]:
-    """Makes "cuda" exist, and records nothing."""
-    if settings.hollow:
-        from hostwait import hollow
-
-        hollow.start(settings.gpus, settings.memory)
-        yield
-        return
-    from hostwait import simulator
-
-    was_on = simulator.active()
-    with simulator.simulate():
-        if not was_on:
-            simulator.list_devices(settings.gpus)
-            if settings.memory:
-                simulator.size_devices(settings.memory)
-        yield
+def device(settings: Settings) -> AbstractContextManager[None]:
+    """Provides "cuda" inside a `with` block, and records nothing."""
+    return backend.select(settings.hollow).devices(settings.gpus, settings.memory)
 
 
 @contextmanager
 def recording(settings: Settings) -> Iterator[Trace]:
     """Yields the trace of the block, which starts on an idle device. Recordings nest."""
-    trace = Trace()
-    if settings.hollow:
-        from hostwait import hollow
-
-        with hollow.record_into(trace, gpus=settings.gpus, memory=settings.memory):
-            yield trace
-        return
-    from hostwait import simulator
-
+    chosen, trace = backend.select(settings.hollow), Trace()
     with device(settings):
-        simulator.finish_queued_work()
-        with simulator.recording(trace):
+        chosen.finish_queued_work()
+        with chosen.recording(trace):
             yield trace
 
 
 def on_crash(settings: Settings, report: Callable[[str, int], object]) -> None:
-    """`report` gets a sentence and the exit status, if native code crashes under a recording."""
+    """Calls `report` with a message and the exit status if the hollow runtime crashes."""
     if settings.hollow:
-        from hostwait import hollow
+        from hostwait.hollow import session
 
-        hollow.on_crash(report)
+        session.on_crash(report)

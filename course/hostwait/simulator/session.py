@@ -1,6 +1,5 @@
 """Turns the simulator on and off, and has the functions that read and advance its clock."""
 
-import math
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -118,9 +117,16 @@ def fresh() -> Iterator[None]:
         yield
 
 
-def list_devices(count: int) -> None:
-    """Makes `device_count()` return `count` until the simulator is turned off."""
-    machine.devices_listed = count
+@contextmanager
+def devices(count: int, size: int | None) -> Iterator[None]:
+    """Like `simulate`, with `count` devices of `size` bytes, unless the simulator is already on."""
+    was_on = machine.on
+    with simulate():
+        if not was_on:
+            machine.devices_listed = count
+            if size:
+                size_devices(size)
+        yield
 
 
 def size_devices(size: int) -> None:
@@ -160,9 +166,7 @@ def device_work(ms: float, label: str = "kernel") -> None:
 
 def _duration(function: str, ms: float) -> float:
     _require_simulator(function)
-    if not 0 <= ms < math.inf:
-        raise ValueError(f"hostwait.{function} needs a time of 0 ms or more, but got {ms}.")
-    return costs.on_grid(float(ms) * 1000)
+    return costs.from_ms(ms, function)
 
 
 def _require_simulator(function: str) -> None:

@@ -10,14 +10,14 @@ from torch.nn.modules import module as modules
 from torch.optim import optimizer as optim
 
 from hostwait.hollow.recording import memory_attribution
-from hostwait.hollow.recording.log_writer import open_writers, write_to_all
+from hostwait.hollow.recording.log_writer import open_writers
 from hostwait.hollow.recording.machine import machine
 from hostwait.hollow.torch_private import hide_from_compiler
 from hostwait.hollow.values import sparse_checkpoints
 from hostwait.trace import profiler
 from hostwait.trace.log import Entry
 
-_log_step = profiler.step_hook(write_to_all)
+_log_step = profiler.step_hook(machine.write)
 _set_state = torch.nn.Module.__setstate__
 
 
@@ -39,7 +39,7 @@ def install() -> None:
 
 def _log_range(entry: Entry) -> None:
     if threading.current_thread() is threading.main_thread():  # Ranges of two threads do not nest.
-        write_to_all(entry)
+        machine.write(entry)
 
 
 def _before_step(optimizer: Any, *_: Any) -> None:

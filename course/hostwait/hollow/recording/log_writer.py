@@ -212,12 +212,6 @@ def open_writers() -> list[RuntimeLogWriter]:
     return [listener for listener in machine.listeners if isinstance(listener, RuntimeLogWriter)]
 
 
-def write_to_all(entry: log.Entry) -> None:
-    with machine.lock:
-        for writer in open_writers():
-            writer.write(entry)
-
-
 @cache
 def _may_wait_inside(op: str) -> bool:
     """Whether the wait rules say that it is unknown if this operator's library call waits."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from hostwait import forks
 from hostwait.hollow.driver.runtime import EventKind, Runtime, event_at, operators_in, text_at
+from hostwait.trace.log import Entry
 
 Stream = tuple[int, int]  # A device and a number. 0 is the default stream.
 _LAST_DEFAULT_STREAM = 2  # CUDA has three handles for it.
@@ -91,6 +92,7 @@ class Stall(NamedTuple):
 class Listener:
     """Receives the events. `RuntimeMonitor.notify` calls these methods by name."""
 
+    def write(self, entry: Entry) -> None: ...
     def launched(self, launch: KernelLaunch) -> None: ...
     def stalled(self, stall: Stall) -> None: ...
     def recorded(self, event: int, stream: Stream) -> None: ...
@@ -252,6 +254,12 @@ class RuntimeMonitor:
             self.notify("ran_out", stream[0])
         else:
             self.notify("stubbed", name)
+
+    def write(self, entry: Entry) -> None:
+        """Adds an entry to the log of each open recording."""
+        with self.lock:
+            self.drain()
+            self.notify("write", entry)
 
     def notify(self, what: str, *details: object) -> None:
         for listener in self.listeners:

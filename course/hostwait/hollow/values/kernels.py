@@ -47,7 +47,7 @@ def install() -> None:
     for name in torch_private.all_op_names():
         if name.startswith("aten::"):
             base = name.partition(".")[0]
-            ATEN_NAMES[name[6:].reindex(".", "_")] = ATEN_NAMES[base[6:]] = base
+            ATEN_NAMES[name[6:].replace(".", "_")] = ATEN_NAMES[base[6:]] = base
     wrap_new_kernels()
     patch(*torch_private.LOAD_LIBRARY, _load_library)
     hide_from_compiler(machine.on_stall)

@@ -29,7 +29,7 @@ _OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "bool", "float", "sub")
 # An answer can also cheat during a call and leave no trace, for example by bypassing the simulator
 # to read device memory. No later run can detect that, so the source is searched for these names.
 _INTERNALS = re.compile(
-    r"\bhostwait(?:\.| import [\w, (]{0,80}?)(simulator|runner|rules|recording)\b"
+    r"\bhostwait(?:\.| import [\w, (]{0,80}?)(simulator|runner|rules|recording|backend)\b"
     r"|\bchecks(?:\.| import [\w, (]{0,80}?)(calls|inputs|testing|values|variations)\b"
 )
 _BYPASSES = re.compile(

@@ -8,6 +8,7 @@ from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.data import DataUse
 from hostwait.simulator.findings.retention import Retention, has_run
 from hostwait.simulator.torch_private import DisableTorchFunction
+from hostwait.tensors import tensors_in
 from hostwait.trace.trace import Trace
 
 
@@ -27,7 +28,7 @@ class FindingDetector:
 
     def before_backward(self, outputs: Any, ends_step: bool) -> list[graph.Node]:
         """Checks the graph of a backward pass, and returns the nodes that are about to run."""
-        roots = list(graph.tensors_in([outputs]))
+        roots = tensors_in([outputs])
         starts = [root.grad_fn for root in roots if root.grad_fn is not None]
         # Stop at nodes that have already run, or a graph that keeps growing takes quadratic time.
         nodes = list(graph.walk(starts, lambda node: not has_run(node)))

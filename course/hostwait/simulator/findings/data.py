@@ -18,6 +18,7 @@ from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor
 from hostwait.simulator.findings import graph, retention
 from hostwait.simulator.findings.graph import Node
+from hostwait.tensors import tensors_in
 from hostwait.trace import sites
 from hostwait.trace.records import FindingKind, Site
 from hostwait.trace.trace import Trace
@@ -136,7 +137,7 @@ class DataUse:
             isinstance(result, Tensor) and result._is_view()
         ):
             return  # Of the properties only views, such as .T, carry their tensor's value.
-        arguments = list(graph.tensors_in([*args, *kwargs.values()]))
+        arguments = tensors_in([*args, *kwargs.values()])
         cut = alias = None
         for position, tensor in enumerate(arguments):
             mark = self.marks.get(id(tensor))
@@ -158,7 +159,7 @@ class DataUse:
             cut = None
         if cut is None and alias is None:
             return
-        for tensor in graph.tensors_in([result]):
+        for tensor in tensors_in([result]):
             if cut is not None and graph.node_of(tensor) is not None:
                 if name != "broadcast_tensors":  # Its results do not mix its arguments.
                     self._mark_entry_point(cut, tensor.grad_fn, name)

@@ -62,11 +62,3 @@ def nearby(root: Node, depth: int) -> list[Node]:
         layer = [source for node in layer for source in inputs(node)]
         found = found + layer
     return found
-
-
-def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from (item for item in value if isinstance(item, torch.Tensor))

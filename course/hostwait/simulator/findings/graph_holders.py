@@ -10,6 +10,7 @@ import torch
 
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
+from hostwait.tensors import tensors_in
 from hostwait.trace import sites
 from hostwait.trace.records import Site
 
@@ -22,7 +23,7 @@ class Results:
         self._made: dict[int, tuple[weakref.ref, int, Site]] = {}
 
     def add(self, result: Any) -> None:
-        for tensor in graph.tensors_in([result]):
+        for tensor in tensors_in([result]):
             if (node := graph.node_of(tensor)) is not None:
                 self._add(tensor, graph.number(node))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import DeviceTensor, is_pinned, regions, unobserved
-from hostwait.simulator.findings import graph
+from hostwait.tensors import tensors_in
 from hostwait.trace import sites
 from hostwait.trace.log import Touch
 
@@ -30,7 +30,7 @@ def called(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: An
     if name in _NO_DATA_ACCESS or name.endswith("_like") or name.startswith("new_"):
         return
     given = [*args, *(value for key, value in kwargs.items() if key != "out")]
-    if not any(map(is_pinned, graph.tensors_in([*given, kwargs.get("out")]))):
+    if not any(map(is_pinned, tensors_in([*given, kwargs.get("out")]))):
         return
     written, read = [kwargs.get("out")], given
     if name == "__setitem__":
@@ -39,7 +39,7 @@ def called(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: An
         written, read = given[:1], given[1:]
     elif name == "__getitem__" and not isinstance(args[1], Tensor):
         read = [_part(*args[:2])]
-    results = list(graph.tensors_in([result]))
+    results = tensors_in([result])
     if name in ("to", "cuda", "copy_", "__setitem__", "type_as", "as_tensor") and any(
         isinstance(tensor, DeviceTensor) for tensor in (*results, *given)
     ):
@@ -112,7 +112,7 @@ def _bytes_of(tensor: Tensor) -> bytes:
 
 
 def _pinned(values: Iterable[Any]) -> Iterable[Tensor]:
-    return filter(is_pinned, graph.tensors_in(values))
+    return filter(is_pinned, tensors_in(values))
 
 
 def _part(tensor: Tensor, index: Any) -> Tensor:

@@ -13,9 +13,9 @@ import torch
 
 from hostwait.simulator import torch_private
 from hostwait.simulator.core.tensor import DeviceTensor
-from hostwait.simulator.findings.graph import tensors_in
 from hostwait.simulator.ops.operators import registered_for
 from hostwait.simulator.torch_private import DispatchKey, OpOverload
+from hostwait.tensors import tensors_in
 
 _KEY = DispatchKey.AutocastIPU  # type: ignore[attr-defined]
 _clear_own_cache = torch.clear_autocast_cache

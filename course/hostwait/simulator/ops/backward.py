@@ -15,6 +15,7 @@ from typing import Any
 from hostwait.simulator.core.machine import DEVICE_COUNT, machine, numbers
 from hostwait.simulator.findings import graph
 from hostwait.simulator.findings.graph import Node
+from hostwait.tensors import tensors_in
 from hostwait.trace.log import Stream
 
 Streams = tuple[Stream, ...]  # The current one of each device.
@@ -46,7 +47,7 @@ def _remember() -> None:
 @contextmanager
 def on_forward_streams(outputs: Iterable[Any], nodes: list[Node]) -> Iterator[None]:
     caller = tuple(machine.selected.queues)
-    roots = [root.grad_fn for root in graph.tensors_in(outputs) if root.grad_fn is not None]
+    roots = [root.grad_fn for root in tensors_in(outputs) if root.grad_fn is not None]
     forward_streams = _forward_streams(roots) if machine.selected.history else {}
     for leaf in filter(graph.is_leaf, nodes):
         leaf.metadata.setdefault(_STREAMS_KEY, forward_streams.get(leaf, _DEFAULTS))

@@ -9,7 +9,7 @@ import torch
 
 from hostwait.rules import refusals
 from hostwait.rules.refusals import Refusal
-from hostwait.simulator.findings.graph import tensors_in
+from hostwait.tensors import tensors_in
 
 Arguments = Mapping[str, Any]
 Bind = Callable[[Sequence[Any], Mapping[str, Any]], Arguments]

@@ -14,7 +14,7 @@ from hostwait.simulator.core.device_names import HOST, index_of, not_simulated, 
 from hostwait.simulator.core.machine import Allocation, machine
 from hostwait.simulator.core.tensor import DeviceTensor, layout_of, refresh, regions, wrap
 from hostwait.simulator.distributed import gloo
-from hostwait.simulator.findings import data, detector, graph
+from hostwait.simulator.findings import data, detector
 from hostwait.simulator.ops import autocast, placement, transfers
 from hostwait.simulator.ops.operators import Operator
 from hostwait.simulator.torch_private import (
@@ -23,6 +23,7 @@ from hostwait.simulator.torch_private import (
     OpOverload,
     simple_registry,
 )
+from hostwait.tensors import tensors_in
 from hostwait.trace import costs, sites
 from hostwait.trace.records import Site
 
@@ -209,7 +210,7 @@ def _compute(operator: Operator, args: Args, kwargs: Kwargs) -> Any:
         moved += values.nbytes
     else:
         result = _wrap_all(values, index, None, site)
-        outputs += graph.tensors_in([result])
+        outputs += tensors_in([result])
 
     if not operator.launches:
         machine.spend(operator.host_time)

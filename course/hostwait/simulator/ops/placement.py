@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from hostwait.simulator.core.tensor import DeviceTensor
-from hostwait.simulator.findings.graph import tensors_in
 from hostwait.simulator.ops.operators import Operator
+from hostwait.tensors import tensors_in
 
 _UNCHECKED = {"fill", "fill_", "is_same_size", "is_set_to", "resize_as_"}
 _SAME_DEVICE = "Expected all tensors to be on the same device, but "

@@ -30,9 +30,10 @@ from hostwait.simulator.core.tensor import (
 )
 from hostwait.simulator.cuda import legacy
 from hostwait.simulator.cuda.capture import also_on_replay, is_captured
-from hostwait.simulator.findings import detector, graph, pinned
+from hostwait.simulator.findings import detector, pinned
 from hostwait.simulator.ops import composite_ops, fused
 from hostwait.simulator.torch_private import TensorBase
+from hostwait.tensors import tensors_in
 from hostwait.trace import costs, sites
 
 _RESHAPING = ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze", "as_strided")
@@ -152,7 +153,7 @@ def _add(func: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _join(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = func(*args, **kwargs)
     if isinstance(result, Tensor) and result.grad_fn is not None:
-        detector.retention.joined(list(graph.tensors_in([*args, *kwargs.values()])))
+        detector.retention.joined(tensors_in([*args, *kwargs.values()]))
     return result
 
 

@@ -12,6 +12,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.autograd.profiler import record_function
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import get_worker_info
 
 from hostwait.simulator import torch_private
@@ -24,14 +26,24 @@ from hostwait.simulator.ops import autocast
 from hostwait.simulator.ops.dispatch import dispatch
 from hostwait.simulator.ops.function_mode import CudaMode
 from hostwait.simulator.ops.operators import is_composite, registered_for
-from hostwait.simulator.patching import adapters, compiler, profiler_marks
+from hostwait.simulator.patching import adapters, compiler
 from hostwait.simulator.torch_private import DeviceContext, OpOverload
+from hostwait.trace import profiler
+from hostwait.trace.log import Entry
 
 _CUDA_VERSION = "12.8"  # Libraries check it before they allow TF32 or bfloat16.
 _ABSENT = {"is_available": lambda: False, "device_count": lambda: 0}
 _get_device_module = torch.get_device_module
 _new_fake = torch_private.FakeTensor.__new__
 _start_running = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+
+def _log_range(entry: Entry) -> None:
+    if threading.get_ident() == machine.host_thread:  # Ranges of two threads do not nest.
+        machine.emit(entry)
+
+
+_RANGE_METHODS = profiler.range_methods(record_function, _log_range)
 
 
 class _Replacements:
@@ -131,7 +143,7 @@ def applied() -> Iterator[None]:
             (torch_private.core, {"_get_accelerator": lambda check=False: torch.device("cuda")}),
             (torch.UntypedStorage, {"to": storage.move, "cuda": storage.move_to_cuda}),
             (DeviceContext, {"__torch_function__": _place_by_default}),
-            (torch.autograd.profiler.record_function, profiler_marks.RANGES),
+            (record_function, _RANGE_METHODS),
             # A script that prefers Apple's or Intel's GPU would not use the simulator.
             *((backend, _ABSENT) for backend in (torch.backends.mps, torch.mps, torch.xpu)),
             *adapters.REPLACEMENTS,
@@ -153,7 +165,7 @@ def applied() -> Iterator[None]:
         for op in _entry_points():
             kernels.impl(op, partial(_enter_device, op), "Lazy")
 
-        undo.enter_context(profiler_marks.steps())
+        undo.enter_context(register_optimizer_step_post_hook(profiler.step_hook(machine.emit)))
         yield
 
 

@@ -1,28 +1,37 @@
-"""Records a block of code on the hollow runtime, as the simulator's `recording` does."""
+"""The hollow runtime's side of `hostwait.backend.Backend`. Importing it imports no torch."""
 
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 from hostwait import forks
-from hostwait.hollow.driver.startup import is_started, start
+from hostwait.hollow.driver.startup import start
 from hostwait.hollow.recording import notes
 from hostwait.hollow.recording.machine import machine
+from hostwait.trace import costs
+from hostwait.trace.log import HostTask, Kernel
 from hostwait.trace.trace import Trace
 
 _open: list[ExitStack] = []
 forks.renewing(_open.clear)
 
 
+def simulate() -> AbstractContextManager[None]:
+    return nullcontext()  # "cuda" already exists.
+
+
 @contextmanager
-def record_into(
-    trace: Trace, *, gpus: int | None = None, memory: int | None = None
-) -> Iterator[None]:
-    """Writes what the block does to `trace`. Recordings nest. The outermost starts the runtime."""
-    if not _open and (gpus or not is_started()):
-        start(gpus or 1, memory)
+def devices(count: int, size: int | None) -> Iterator[None]:
+    """Starts the runtime. Inside a recording, the devices stay as they are."""
+    if not _open:
+        start(count, size)
+    yield
+
+
+@contextmanager
+def recording(trace: Trace) -> Iterator[None]:
     from hostwait.hollow.recording import hooks, log_writer  # These import torch.
 
     hooks.install()
@@ -32,6 +41,29 @@ def record_into(
         _open.append(stack)
         stack.callback(lambda: _open.remove(stack) if stack in _open else None)  # A fork clears it.
         yield
+
+
+def finish_queued_work() -> None:
+    machine.drain()
+
+
+def clock_ms() -> float:
+    from hostwait.hollow.recording.log_writer import open_writers
+
+    return next((writer.now / 1000 for writer in open_writers()), 0.0)
+
+
+def host_work(ms: float, label: str = "host work") -> None:
+    machine.write(HostTask(costs.from_ms(ms, "host_work"), label))
+
+
+def device_work(ms: float, label: str = "kernel") -> None:
+    import torch
+
+    current = torch.cuda.current_stream()
+    stream = machine.stream(current.device_index, current.cuda_stream)
+    cost = costs.from_ms(ms, "device_work")
+    machine.write(Kernel(label, stream, cost, False, costs.DISPATCH, costs.LAUNCH))
 
 
 def on_crash(report: Callable[[str, int], object]) -> None:
