@@ -1,7 +1,7 @@
 """Compares the simulator with torch's CUDA build, with no GPU. `--help` lists the suites.
 
 This script only finds or installs the environment, which the hollow runtime's tests also use.
-It needs nothing but Python. The comparison is in tests/conformance/judging/judge.py.
+It needs nothing but Python. The comparison is in tests/conformance/comparison/run_suite.py.
 """
 
 import os

@@ -36,9 +36,9 @@ def main() -> int:
     if problem := hollow.missing():
         sys.exit(problem)
     hollow.start(devices=2)  # As many as the simulator has, and before anything imports torch.
-    from conformance.judging.judge import judge
+    from conformance.comparison.run_suite import run_suite
 
-    results = [judge(s, options.k, options.resume, options.v, options.check) for s in suites]
+    results = [run_suite(s, options.k, options.resume, options.v, options.check) for s in suites]
     if all(result is None for result in results):
         sys.exit("Nothing was run: no name matches.")
     return int(False in results)

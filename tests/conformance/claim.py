@@ -14,7 +14,7 @@ from types import EllipsisType
 
 import torch
 
-from conformance.judging.sides import CUDA_BUILD, Outcome, Side
+from conformance.comparison.sides import CUDA_BUILD, Outcome, Side
 
 PEAK_TOLERANCE = 0.05
 

@@ -6,7 +6,7 @@ _OWN_KERNEL = "It runs CUDA source code that the caller wrote."
 _NO_CPU_KERNEL = "It is a private operator with no CPU kernel to compute its values."
 
 # By the name of an operator or a case, or by an operator's name and one sample's key.
-NOT_JUDGED = {
+NO_VERDICT = {
     "mode 5524fa92": _SORTS,
     "torch.arange(3000, device='cuda').mode()": _SORTS,
     "torch._scaled_mm": _EIGHT_BIT,
@@ -23,4 +23,4 @@ CHANGED = {"normal", "combinations"}
 
 
 def excuse(*names: str) -> bool:
-    return any(name in NOT_JUDGED or name in NOT_SIMULATED for name in names)
+    return any(name in NO_VERDICT or name in NOT_SIMULATED for name in names)

@@ -1,4 +1,4 @@
-"""One table of statements, judged on the simulator, and with `-m gpu` on a real GPU.
+"""One table of statements, run on the simulator, and with `-m gpu` on a real GPU.
 
 It needs only torch and pytest: `PYTHONPATH=course pytest tests/conformance`.
 """
@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from conformance.cases import CASES
-from conformance.judging import cuda_judge
+from conformance.comparison import real_gpu
 from hostwait import rules, simulator
 from hostwait.trace.trace import Trace
 
@@ -73,8 +73,8 @@ def test_every_rule_has_a_case():
 @pytest.mark.gpu
 @pytest.mark.parametrize("case", SETTLED, ids=str)
 def test_waits_on_cuda(case, tmp_path):
-    events = cuda_judge.profile(case, tmp_path / "trace.json")
-    calls = cuda_judge.blocking_calls(events, cuda_judge.SPAN)
+    events = real_gpu.profile(case, tmp_path / "trace.json")
+    calls = real_gpu.blocking_calls(events, real_gpu.SPAN)
     assert bool(calls) == bool(case.waits), calls
 
 

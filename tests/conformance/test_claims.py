@@ -1,9 +1,9 @@
-"""Holds the simulator to the claims that the CUDA build has judged. It needs no CUDA build."""
+"""Compares the simulator with the stored verdicts on the claims. It needs no CUDA build."""
 
 import pytest
 
 from conformance.claim import Claim, claim_files, claims_in
-from conformance.judging.sides import SIMULATOR, Outcome
+from conformance.comparison.sides import SIMULATOR, Outcome
 from conformance.verdicts import Verdicts
 
 CLAIMS = {f"claims/{file}": claims_in(file) for file in claim_files()}

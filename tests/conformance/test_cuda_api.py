@@ -7,7 +7,7 @@ import torch
 
 import hostwait
 from conformance.claims import cuda_api
-from conformance.judging.sides import SIMULATOR
+from conformance.comparison.sides import SIMULATOR
 from conformance.verdicts import Verdicts
 
 DIFFERING = [claim for claim in cuda_api.CLAIMS if not claim.simulated]

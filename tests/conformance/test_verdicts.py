@@ -1,4 +1,4 @@
-"""Holds the cases and the simulator to the CUDA build's stored verdicts."""
+"""Compares the cases and the simulator with the CUDA build's stored verdicts."""
 
 import random
 from collections import Counter
@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from conformance.cases import CASES
-from conformance.exceptions import CHANGED, NOT_JUDGED
-from conformance.judging import catalogue
-from conformance.judging.catalogue import Calls
-from conformance.judging.judge import compare
-from conformance.judging.sides import SIMULATOR
+from conformance.comparison import catalogue
+from conformance.comparison.catalogue import Calls
+from conformance.comparison.run_suite import compare
+from conformance.comparison.sides import SIMULATOR
+from conformance.exceptions import CHANGED, NO_VERDICT
 from conformance.verdicts import Verdicts
 from hostwait.rules import ALL_RULES, refusals, version_of
 from hostwait.rules.rule import Judge
@@ -25,11 +25,11 @@ def test_one_version_of_torch_gave_all_the_verdicts():
 
 
 def test_the_cases_say_what_the_cuda_build_did():
-    """test_cases.py holds the simulator to the same cases."""
+    """test_cases.py runs the simulator on the same cases."""
     wrong = {
         str(case): faults
         for case in CASES
-        if (SAME_VERSION or not case.changed) and str(case) not in NOT_JUDGED
+        if (SAME_VERSION or not case.changed) and str(case) not in NO_VERDICT
         if (faults := case.claim().faults(STORED["cases"].on(case.claim())))
     }
     assert wrong == {}
@@ -42,7 +42,7 @@ def test_no_rule_names_a_judge_that_could_not_have_passed_it():
     assert {rule.judge for rule in beyond} == {Judge.SOURCE}
 
 
-def hold_to_the_catalogue(names):
+def compare_operators(names):
     pytest.importorskip("expecttest")
     tally, complaints = Counter(), []
     for name in names:
@@ -59,11 +59,11 @@ def test_a_share_of_the_operators_agree():
     subjects = STORED["operators"].subjects
     notable = [n for n in subjects if any(c.waits or c.error for c in subjects[n].values())]
     share = random.Random(0).sample(sorted(set(subjects) - set(notable)), 30)
-    waiting, free = hold_to_the_catalogue([*sorted(notable)[::4], *share])
+    waiting, free = compare_operators([*sorted(notable)[::4], *share])
     assert waiting >= 50 and free >= 250
 
 
 @pytest.mark.trial
 def test_all_operators_agree():
-    assert len(NOT_JUDGED) <= 10
-    assert sum(hold_to_the_catalogue(STORED["operators"].subjects)) >= 6000
+    assert len(NO_VERDICT) <= 10
+    assert sum(compare_operators(STORED["operators"].subjects)) >= 6000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from conformance.claim import Claim
-from conformance.judging.sides import Outcome
+from conformance.comparison.sides import Outcome
 from hostwait.writing import atomic_write
 
 FOLDER = Path(__file__).with_name("verdicts")

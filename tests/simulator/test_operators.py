@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import hostwait
-from conformance.judging.catalogue import arguments, operators
+from conformance.comparison.catalogue import arguments, operators
 from hostwait.simulator import host_copy
 
 # Their results are whatever the memory held.

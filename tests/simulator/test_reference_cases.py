@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 
 import hostwait
-from conformance.judging import reference
-from conformance.judging.reference import cases
-from conformance.judging.sides import SIMULATOR
+from conformance.comparison import reference
+from conformance.comparison.reference import cases
+from conformance.comparison.sides import SIMULATOR
 
 
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="labelled for torch 2.13")

@@ -34,7 +34,7 @@ def install() -> None:
     optim.register_optimizer_step_post_hook(_after_step)
     modules.register_module_parameter_registration_hook(_remember_module)
     modules.register_module_buffer_registration_hook(_remember_module)
-    torch.nn.Module.__setstate__ = _restore_module  # type: ignore[method-assign,assignment]
+    torch.nn.Module.__setstate__ = _restore_module  # type: ignore[method-assign]
 
 
 def _log_range(entry: Entry) -> None:

@@ -1,4 +1,4 @@
-"""The judge's reading of a profile, tested where there is no GPU to make one."""
+"""Tests how a real GPU's profile is read, on recordings, so it needs no GPU."""
 
 import gzip
 import json
@@ -6,7 +6,7 @@ import json
 import pytest
 
 import hostwait
-from conformance.judging.cuda_judge import PAGEABLE_DOWNLOAD, SPAN, blocking_calls, profile
+from conformance.comparison.real_gpu import PAGEABLE_DOWNLOAD, SPAN, blocking_calls, profile
 from conformance.table import Case
 
 STREAM, EVENT, DEVICE = (f"cuda{what}Synchronize" for what in ("Stream", "Event", "Device"))

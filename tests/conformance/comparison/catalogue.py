@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from conformance.claim import differences, digest
-from conformance.judging.sides import Outcome, Side
+from conformance.comparison.sides import Outcome, Side
 
 SAMPLES = 10  # Of each operator, spread evenly over its first SAMPLES_SEEN.
 SAMPLES_SEEN = 120

@@ -16,9 +16,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from conformance.judging import catalogue
-from conformance.judging.isolation import Failure, isolated
-from conformance.judging.sides import CUDA_BUILD
+from conformance.comparison import catalogue
+from conformance.comparison.isolation import Failure, isolated
+from conformance.comparison.sides import CUDA_BUILD
 from hostwait.rules import refusals
 from hostwait.simulator.ops.cuda_errors import traits
 

@@ -10,15 +10,15 @@ import torch
 
 from conformance.cases import CASES
 from conformance.claim import Claim, claims_in
+from conformance.comparison import catalogue, reference, refusals
+from conformance.comparison.catalogue import Calls
+from conformance.comparison.isolation import Failure, isolated
+from conformance.comparison.sides import CUDA_BUILD, SIMULATOR, Outcome
 from conformance.exceptions import excuse
-from conformance.judging import catalogue, reference, refusals
-from conformance.judging.catalogue import Calls
-from conformance.judging.isolation import Failure, isolated
-from conformance.judging.sides import CUDA_BUILD, SIMULATOR, Outcome
 from conformance.verdicts import Verdicts
 
 SHARED = Path(__file__).resolve().parents[4] / "shared"
-BATCH = 50  # Subjects that share a process. A claim has its own, and so a clean allocator.
+BATCH = 50  # Subjects that share a process. A claim runs alone, for a clean allocator.
 Subject = Claim | Calls
 Simulated = dict[str, Outcome] | Failure | None
 
@@ -46,7 +46,7 @@ def _is_stored(subject: Subject, verdicts: Verdicts) -> bool:
     return calls is not None and (isinstance(subject, Calls) or subject.key in calls)
 
 
-def judge(suite: str, pattern: str, resume: bool, verbose: bool, check: bool) -> bool | None:
+def run_suite(suite: str, pattern: str, resume: bool, verbose: bool, check: bool) -> bool | None:
     """Returns whether the suite passed, or None if no name matched.
 
     With `check`, nothing is stored, and a verdict that differs from the stored one is a failure.
@@ -89,10 +89,10 @@ def judge(suite: str, pattern: str, resume: bool, verbose: bool, check: bool) ->
         if should_save:
             verdicts.save()
 
-    judged = [subject for subject in subjects if subject.name in verdicts.subjects]
+    with_verdict = [subject for subject in subjects if subject.name in verdicts.subjects]
     tally: Counter[str] = Counter()
-    results = isolated(_simulate, judged, BATCH)
-    for subject, calls in zip(judged, results, strict=True):
+    results = isolated(_simulate, with_verdict, BATCH)
+    for subject, calls in zip(with_verdict, results, strict=True):
         if verbose:
             _show(subject, calls, verdicts.subjects[subject.name])
         for complaint in compare(subject, calls, verdicts.subjects[subject.name], tally):
