@@ -168,7 +168,8 @@ def test_the_waits_of_a_function_that_is_compiled_in_every_step_repeat(audit):
         "step = torch.compile(lambda x: x + 1, backend=backend, dynamic=False)\n"
         "for size in range(2, 14): step(torch.ones(size, device='cuda'))"
     )
-    _, report = audit(source=source)
+    done, report = audit(source=source)
+    assert "Exception ignored" not in done.stderr
     (row,) = report["waits"]
     assert (row["op"], row["count"], row["repeats"]) == ("torch.compile", 6, True)
     notes = " ".join(report["notes"])

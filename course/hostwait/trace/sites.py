@@ -1,6 +1,7 @@
 """Finds the user's own line on the call stack, and the library frames that it called."""
 
 import ast
+import atexit
 import linecache
 import os
 import sys
@@ -48,6 +49,9 @@ _tests: list[CodeType] = []  # The test functions that are running.
 # Caches, keyed by `_stack_key`. They keep the code objects alive, so that no id is reused.
 _sites: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 _paths: dict[tuple[int, ...], tuple[Frame, ...]] = {}
+# Dynamo prints errors if code that it generated is freed after Python has cleared torch's modules.
+atexit.register(_sites.clear)
+atexit.register(_paths.clear)
 
 
 @lru_cache(maxsize=4096)
