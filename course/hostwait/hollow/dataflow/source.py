@@ -99,15 +99,13 @@ class File:
         while pending:
             node: Node = pending.pop()
             if hasattr(node, "end_lineno"):
-                begins, ends = (
-                    (node.lineno, node.col_offset),
-                    (node.end_lineno, node.end_col_offset),
-                )
-                if is_exact and not (begins <= (first, start) and (last, end) <= ends):
-                    continue
-                if not is_exact and not (
-                    isinstance(node, ast.stmt) and begins[0] <= first <= ends[0]
-                ):
+                begins = node.lineno, node.col_offset
+                ends = node.end_lineno, node.end_col_offset
+                if is_exact:
+                    contains = begins <= (first, start) and (last, end) <= ends
+                else:
+                    contains = isinstance(node, ast.stmt) and begins[0] <= first <= ends[0]
+                if not contains:
                     continue
                 found = node
             pending += ast.iter_child_nodes(node)

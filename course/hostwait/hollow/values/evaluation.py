@@ -28,9 +28,7 @@ class Evaluation:
         names = operator.written(args, kwargs)
         self.written = written = operator.tensors(names, args, kwargs) if names else []
         self.is_real = all(map(shadow_memory.has_real_values, sources))
-        self.can_compute = (
-            not machine.capture and self._are_computable(sources) and self._are_computable(written)
-        )
+        self.can_compute = not machine.capture and self._are_computable(sources + written)
         self.before: dict[int, Tensor] = {}
         self.early: tuple[Any, list[Tensor]] | None = None
         self.seed = 0
@@ -83,29 +81,26 @@ class Evaluation:
         return all(shadow_memory.is_worth_computing(tensor, self.is_real) for tensor in tensors)
 
     def finish(self, args: Args, kwargs: Kwargs, result: Any) -> Any:
+        """Stores the values of the outputs. Call it inside `disable_modes`."""
         results = [result] if type(result) is Tensor else tensors_in([result])
         if self.known is not None:
-            with disable_modes():
-                finite.fill(result, self.known)
+            finite.fill(result, self.known)
             return result
         if not self.is_real and any(map(shadow_memory.is_routed, self.sources)):
             shadow_memory.mark_routed([*self.written, *results])
         computed = self.early
         if self.can_compute and not computed and self._are_computable(results):
-            with disable_modes():
-                computed = self._compute(args, kwargs)
+            computed = self._compute(args, kwargs)
         if not computed:
-            with disable_modes():
-                self._write_placeholders(args, kwargs, results)
+            self._write_placeholders(args, kwargs, results)
             return result
         answer, written = computed
-        with disable_modes():
-            pairs: dict[int, tuple[Tensor, Tensor | None]]
-            pairs = {id(t): (t, value) for t, value in zip(self.written, written, strict=True)}
-            for tensor, value in _paired(result, answer):
-                pairs.setdefault(id(tensor), (tensor, value))
-            for tensor, value in pairs.values():
-                self._store(tensor, value)
+        pairs: dict[int, tuple[Tensor, Tensor | None]]
+        pairs = {id(t): (t, value) for t, value in zip(self.written, written, strict=True)}
+        for tensor, value in _paired(result, answer):
+            pairs.setdefault(id(tensor), (tensor, value))
+        for tensor, value in pairs.values():
+            self._store(tensor, value)
         if not isinstance(result, int | float | complex):
             return result
         return answer if self.is_real or cmath.isfinite(answer) else 0.0

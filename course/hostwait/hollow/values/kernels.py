@@ -132,7 +132,8 @@ def _wrapper(op: Any, original: Kernel) -> Kernel:
                 if pending.value:
                     call.duration = operator.duration(args, evaluation.sources, result)
                     drain()
-                return evaluation.finish(args, kwargs, result)
+                with torch_private.disable_modes():
+                    return evaluation.finish(args, kwargs, result)
         finally:
             try:
                 drain()

@@ -22,7 +22,8 @@ def install() -> None:
         """The writer of torch.save, torch.export.save and torch.package."""
 
         def __init__(self, file: Any, *args: Any, **kwargs: Any) -> None:
-            self.can_seek = isinstance(file, str) or _is_file(file)
+            is_file = isinstance(file, io.BufferedWriter | io.BufferedRandom) and file.seekable()
+            self.can_seek = is_file or isinstance(file, str)
             super().__init__(file, *args, **kwargs)
 
         def write_record(self, name: str, data: Any, size: int) -> None:
@@ -33,10 +34,6 @@ def install() -> None:
 
     setattr(*torch_private.FILE_WRITER, Writer)
     when_imported("safetensors.torch", _patch_safetensors)
-
-
-def _is_file(file: Any) -> bool:
-    return isinstance(file, io.BufferedWriter | io.BufferedRandom) and file.seekable()
 
 
 def _patch_safetensors(module: Any) -> None:
