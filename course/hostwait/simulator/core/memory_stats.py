@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from itertools import accumulate
 from typing import Any
-
-import numpy as np
 
 MIB = 2**20
 SMALL = MIB  # Blocks up to this size have a pool of their own.
@@ -29,35 +28,37 @@ class MemoryStats:
         self._counters: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(_zeros)
 
     def catch_up(self) -> None:
-        requests = np.array(self.pending[:], dtype=np.int64)
+        requests = self.pending[:]
         del self.pending[: len(requests)]
-        signs, sizes = np.sign(requests), abs(requests)
-        self._add("allocation", signs, sizes <= SMALL)
-        self._add("requested_bytes", requests, sizes <= SMALL)
-        self._add("allocated_bytes", signs * (sizes + -sizes % BLOCK), sizes <= SMALL)
+        small = [size for size in requests if -SMALL <= size <= SMALL]
+        large = [size for size in requests if not -SMALL <= size <= SMALL]
+        for pool, sizes in zip(_POOLS, (requests, small, large), strict=True):
+            rounded = [size + -size % BLOCK if size > 0 else size - size % BLOCK for size in sizes]
+            self._add("allocation", pool, _signs(sizes))
+            self._add("requested_bytes", pool, sizes)
+            self._add("allocated_bytes", pool, rounded)
 
     def add_segments(self, sizes: list[int], is_small: bool) -> None:
         """A negative size is a segment that was released."""
-        changes, small = np.array(sizes, dtype=np.int64), np.full(len(sizes), is_small)
-        self._add("segment", np.sign(changes), small)
-        self._add("reserved_bytes", changes, small)
+        for pool in ("all", "small_pool" if is_small else "large_pool"):
+            self._add("segment", pool, _signs(sizes))
+            self._add("reserved_bytes", pool, sizes)
 
     def set_inactive(self, small: list[int], large: list[int]) -> None:
         """Takes the sizes of the free blocks that share a segment with a tensor."""
         for name, measure in (("inactive_split", len), ("inactive_split_bytes", sum)):
-            before = [self._counters[name, pool]["current"] for pool in _POOLS[1:]]
-            changes = np.array([measure(small), measure(large)]) - before
-            self._add(name, changes, np.array([True, False]))
+            for pool, sizes in (("small_pool", small), ("large_pool", large)):
+                change = measure(sizes) - self._counters[name, pool]["current"]
+                self._add(name, pool, [change])
+                self._add(name, "all", [change])
 
-    def _add(self, name: str, changes: Any, is_small: Any) -> None:
-        parts = changes, changes[is_small], changes[~is_small]
-        for pool, part in zip(_POOLS, parts, strict=True):
-            counter = self._counters[name, pool]
-            highest = counter["current"] + int(part.cumsum().max(initial=0))
-            counter["peak"] = max(counter["peak"], highest)
-            counter["current"] += int(part.sum())
-            counter["allocated"] += int(part[part > 0].sum())
-            counter["freed"] -= int(part[part < 0].sum())
+    def _add(self, name: str, pool: str, changes: list[int]) -> None:
+        counter, net = self._counters[name, pool], sum(changes)
+        added = (sum(map(abs, changes)) + net) // 2
+        counter["peak"] = max(counter["peak"], *accumulate(changes, initial=counter["current"]))
+        counter["current"] += net
+        counter["allocated"] += added
+        counter["freed"] += added - net
 
     def reset_peaks(self) -> None:
         self.catch_up()
@@ -87,6 +88,10 @@ class MemoryStats:
             "oversize_allocations": _zeros(),
             "oversize_segments": _zeros(),
         }
+
+
+def _signs(sizes: list[int]) -> list[int]:
+    return [1 if size > 0 else -1 for size in sizes if size]
 
 
 def _zeros() -> dict[str, int]:
