@@ -71,9 +71,9 @@ def test_bad_sizes(text):
 
 
 def private_names(source):
-    """Attributes with an underscore, except our own, and private modules of torch in any text."""
+    """Attributes with an underscore, except our own and Python's, and private modules of torch in any text."""
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "os", "sys"):
             yield from re.findall(r"^_(?!_)\w+", node.attr)
     yield from re.findall(r"\btorch[\w.]*(?:\.| import )_(?!_)\w+", source)
 
