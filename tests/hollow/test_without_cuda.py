@@ -71,7 +71,7 @@ def test_bad_sizes(text):
 
 
 def private_names(source):
-    """Attributes with an underscore, except our own and Python's, and private modules of torch in any text."""
+    """Finds underscore attributes of other objects, and private torch names in any text."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "os", "sys"):
             yield from re.findall(r"^_(?!_)\w+", node.attr)
