@@ -100,11 +100,11 @@ def test_the_reference_page_is_current():
     assert stored == page(), "Run: python -m hostwait.rules > docs/which-calls-wait.md"
 
 
-def test_the_generator_and_the_simulator_need_only_torch_and_numpy():
+def test_the_generator_and_the_simulator_need_only_torch():
     program = """
 import runpy, sys
 
-others = "click ijson IPython nbformat nbgrader openpyxl psutil rich sklearn"
+others = "click ijson IPython nbformat nbgrader numpy openpyxl psutil rich sklearn"
 sys.modules.update(dict.fromkeys(others.split()))  # Importing a module that is None fails.
 import torch
 sys.path.insert(0, "course")
