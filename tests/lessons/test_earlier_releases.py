@@ -27,7 +27,7 @@ def released_then(lesson, folder):
 def test_no_change_since_the_last_release_is_a_reason_for_review(lesson, tmp_path):
     cells = read_cells(released_then(lesson, tmp_path))
     rebuilt = rebuild(Lesson.read(lessons.notebook_path(lessons.RELEASE, lesson)), cells)
-    causes = " ".join(each.cause for each in rebuilt.amiss)
+    causes = " ".join(each.cause for each in rebuilt.review_reasons)
     to_list = {c.id: fingerprint(c.source, c.is_code) for c in cells if f" {c.id} " in causes}
     assert not causes, f"If the task is the same, list these under hostwait.replaces: {to_list}"
     assert rebuilt.doubts == []
@@ -38,4 +38,4 @@ def test_a_change_that_is_not_listed_is_a_reason_for_review(tmp_path):
     lesson = Lesson.read(lessons.notebook_path(lessons.RELEASE, "18_compile"))
     for cell in lesson.cells:
         cell.node["metadata"].pop("hostwait", None)
-    assert {"soften"} in [each.exercises for each in rebuild(lesson, cells).amiss]
+    assert {"soften"} in [each.exercises for each in rebuild(lesson, cells).review_reasons]

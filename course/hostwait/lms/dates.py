@@ -14,7 +14,10 @@ _OTHER_TIME = re.compile(r"\d{4}\D.*?(?<![\d.])(\d?\d)(?:\.|\s?[h時时시]\s?)(
 # Rewrite what dateparser misreads: "p. m.", Japanese 12:xx p.m. and weekdays, and joining words.
 _REWRITES = {
     r"(?i)\b([ap])\.\s?m\.": r"\1m",
-    r"午後\s?0:": "午後 12:",
+    r"(\d+)년\s?(\d+)월\s?(\d+)일\s?(\w요일)?": r"\1-\2-\3 ",
+    r"(午前|오전)\s?(\d+:\d+)": r"\2 am",
+    r"(午後|오후)\s?0:": "午後 12:",
+    r"(午後|오후)\s?(\d+:\d+)": r"\2 pm",
     r"[(\uff08]?\w曜日[)\uff09]?|,| de | gada | [md]\.": " ",
 }
 

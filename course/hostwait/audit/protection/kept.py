@@ -60,10 +60,11 @@ class KeptFolder:
             yield Path("/", copy.relative_to(self.files)), status
 
     def is_cache(self, real: Path) -> bool:
-        """Whether the file is bytecode or a download, and so not a result of the program."""
+        """Whether the file is bytecode, shared memory or a download, and so not a result."""
         # An earlier run may have had its downloads in another place.
         was_downloaded = os.path.lexists(overlay.inside(self.downloads, real))
-        return "__pycache__" in real.parts or is_download(str(real)) or was_downloaded
+        is_temporary = "__pycache__" in real.parts or real.is_relative_to("/dev/shm")
+        return is_temporary or is_download(str(real)) or was_downloaded
 
     def size(self) -> int:
         return sum(disk_space(status) for _, status in _walk(self.path))

@@ -23,19 +23,18 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, str | None]:
             raise UserError(
                 f"It cannot be read as {encoding}: {error}. Check --encoding."
             ) from None
-    found = from_bytes(data, cp_isolation=[*_UNICODE, *_CODE_PAGES], threshold=10)
-    tables = [each for each in found if "," in str(each) or "\n" in str(each) or len(found) == 1]
-    texts = {name: str(each) for each in tables for name in each.could_be_from_charset}
-    for name in _UNICODE:
-        if name in texts and "\0" not in texts[name].rstrip("\0"):
-            return texts[name], None
+    found = from_bytes(data, cp_isolation=list(_UNICODE), threshold=10)
+    for text in map(str, found):
+        # Most bytes also decode as UTF-16, but then have no line breaks or commas.
+        if "\0" not in text.rstrip("\0") and (text.isascii() or "," in text or "\n" in text):
+            return text, None
+    texts = {name: data.decode(name, "replace") for name in _CODE_PAGES}
+    texts = {name: text for name, text in texts.items() if "\ufffd" not in text}
+    if not texts or b"\0" in data:
+        raise UserError("It is not a table of text. Save it as CSV UTF-8 or xlsx.")
     if len({texts.get(name, name) for name in _WINDOWS_LATIN}) == 1:
         return texts[_WINDOWS_LATIN[0]], _WINDOWS_LATIN[0]
-    choices = [
-        f"  --encoding {name:9}  {_sample(texts[name])}" for name in _CODE_PAGES if name in texts
-    ]
-    if not choices or b"\0" in data:
-        raise UserError("It is not a table of text. Save it as CSV UTF-8 or xlsx.")
+    choices = [f"  --encoding {name:9}  {_sample(text)}" for name, text in texts.items()]
     problem = (
         "It is not UTF-8, and its encoding cannot be detected from the text. Save it as CSV UTF-8 "
         "or xlsx, or run the command again with the option that spells the names correctly:"
