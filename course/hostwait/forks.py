@@ -6,12 +6,12 @@ from collections.abc import Callable
 _child_resets: list[Callable[[], object]] = []
 
 
-def renewing(reset: Callable[[], object]) -> None:
-    """Call `reset` in each forked child, before any hook that was registered with `around`."""
+def reset_in_child(reset: Callable[[], object]) -> None:
+    """Call `reset` in each forked child, before any hook of `register_hooks`."""
     _child_resets.append(reset)
 
 
-def around(
+def register_hooks(
     before: Callable[[], object], in_parent: Callable[[], object], in_child: Callable[[], object]
 ) -> None:
     if hasattr(os, "register_at_fork"):

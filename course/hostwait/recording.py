@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from hostwait import backend
-from hostwait.render.objections import refusal
+from hostwait.render.objections import failure_message
 from hostwait.render.timeline.display import Ranks, Timeline
-from hostwait.trace.concurrency_monitor import watching
+from hostwait.trace.concurrency_monitor import collecting_gaps
 from hostwait.trace.verdict import judge
 
 _MAX_RANKS = 64
@@ -42,10 +42,10 @@ def limit_waits(limit: int) -> Iterator[Timeline]:
     __tracebackhide__ = True  # pytest then points at the user's block.
     if not isinstance(limit, int) or limit < 0:
         raise ValueError(f"limit_waits needs a whole number, 0 or more, but got {limit!r}.")
-    with record() as trace, watching(trace) as gaps:
+    with record() as trace, collecting_gaps(trace) as gaps:
         yield trace
     if objections := judge(trace, limit, gaps=gaps, accept=True):
-        raise AssertionError(refusal([trace], objections))
+        raise AssertionError(failure_message([trace], objections))
 
 
 def run_ranks(function: Callable[..., Any], /, *args: Any, world_size: int = 2) -> Ranks:

@@ -11,11 +11,11 @@ from hostwait import forks
 
 _lock = RLock()
 # Hold the lock during a fork. Otherwise the child could inherit disabled warnings and gc.
-forks.around(_lock.acquire, _lock.release, _lock.release)
+forks.register_hooks(_lock.acquire, _lock.release, _lock.release)
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def parser_lock() -> Iterator[None]:
     """Disable warnings and garbage collection, and let only one thread in at a time.
 
     Early releases of Python 3.11 and 3.12 share one recursion counter between all parses. If a
@@ -30,5 +30,5 @@ def undisturbed() -> Iterator[None]:
 
 
 def parse(source: str | bytes) -> ast.Module:
-    with undisturbed():
+    with parser_lock():
         return ast.parse(source)

@@ -8,7 +8,7 @@ import torch
 import hostwait
 from hostwait.audit.profiler.reader import read_run
 from hostwait.render.report.audit_report import AuditReport
-from hostwait.trace.analysis.savings import Folded
+from hostwait.trace.analysis.savings import ReducedLog
 from hostwait.trace.log import EventRecord, HostTask, Kernel, Log, StreamWaitEvent, Sync
 from hostwait.trace.records import Cause, WaitKind
 from hostwait.trace.replay import duration, replay
@@ -111,7 +111,7 @@ def test_a_folded_log_replays_as_the_log_does_when_the_queue_fills(seed):
         log.extend([Sync(causes[group], 12, stream=(0, 0)), HostTask(dice.choice([0, 1e5]))])
     choices = [(), (0,), (1, 2), (0, 1, 2)]
     expected = [duration(log, lambda cause, out=out: int(cause.op) in out) for out in choices]
-    assert Folded(log, groups).durations(choices) == pytest.approx(expected)
+    assert ReducedLog(log, groups).durations(choices) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", RECORDINGS)

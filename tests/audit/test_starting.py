@@ -209,7 +209,7 @@ def test_a_child_does_not_wait_for_a_thread_of_its_parent(tmp_path):
         def read():
             torch.ones(1, device="cuda").item(), syntax.parse("")
             assert gc.isenabled()
-        for lock in (machine.machine._lock, session._switch, syntax.undisturbed()):
+        for lock in (machine.machine._lock, session._switch, syntax.parser_lock()):
             holding, forked = threading.Event(), threading.Event()
             child = multiprocessing.get_context("fork").Process(target=read)
             threading.Thread(target=hold).start()

@@ -65,7 +65,7 @@ def test_every_rule_has_a_case():
         return any(name in (unknown if rule.unknown else quiet) for name in names)
 
     in_force = [
-        rule for rule in rules.ALL_RULES if rule.holds_in(rules.version_of(torch.__version__))
+        rule for rule in rules.ALL_RULES if rule.applies_to(rules.version_of(torch.__version__))
     ]
     assert [rule.ops for rule in in_force if not has_case(rule)] == []
 

@@ -62,7 +62,9 @@ def test_rules_name_real_operators(operators):
         "_flash_attention_forward_no_dropout_inplace",
     }
     in_force = [
-        rule for rule in rules.OPERATOR_RULES if rule.holds_in(rules.version_of(torch.__version__))
+        rule
+        for rule in rules.OPERATOR_RULES
+        if rule.applies_to(rules.version_of(torch.__version__))
     ]
     of_aten = {op for rule in in_force for op in rule.ops if "::" not in op}
     assert of_aten - names <= not_in_every_version

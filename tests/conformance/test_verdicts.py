@@ -14,14 +14,14 @@ from conformance.comparison.sides import SIMULATOR
 from conformance.exceptions import CHANGED, NO_VERDICT
 from conformance.verdicts import Verdicts
 from hostwait.rules import ALL_RULES, refusals, version_of
-from hostwait.rules.rule import Judge
+from hostwait.rules.rule import EvidenceLevel
 
 STORED = {suite: Verdicts.load(suite) for suite in ("cases", "operators")}
 SAME_VERSION = version_of(torch.__version__) == version_of(STORED["cases"].torch)
 
 
 def test_one_version_of_torch_gave_all_the_verdicts():
-    assert {verdicts.torch for verdicts in STORED.values()} == {refusals.judged_on()}
+    assert {verdicts.torch for verdicts in STORED.values()} == {refusals.torch_version()}
 
 
 def test_the_cases_say_what_the_cuda_build_did():
@@ -38,8 +38,8 @@ def test_the_cases_say_what_the_cuda_build_did():
 def test_no_rule_names_a_judge_that_could_not_have_passed_it():
     """With a case for every rule and a verdict on every case, the others have passed."""
     judged = version_of(STORED["cases"].torch)
-    beyond = [rule for rule in ALL_RULES if rule.unknown or not rule.holds_in(judged)]
-    assert {rule.judge for rule in beyond} == {Judge.SOURCE}
+    beyond = [rule for rule in ALL_RULES if rule.unknown or not rule.applies_to(judged)]
+    assert {rule.level for rule in beyond} == {EvidenceLevel.SOURCE}
 
 
 def compare_operators(names):

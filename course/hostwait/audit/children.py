@@ -28,7 +28,7 @@ from typing import Any
 from hostwait.audit import backends, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.surviving_children import SurvivingChildren
-from hostwait.trace.concurrency_monitor import Child, before, describe, witnessing
+from hostwait.trace.concurrency_monitor import Child, call_before, describe, monitoring
 from hostwait.trace.records import Objection, Reason
 from hostwait.trace.run import AuditedRun, Process
 from hostwait.trace.trace import Trace
@@ -73,7 +73,7 @@ def following(settings: Settings) -> Iterator[AuditedRun]:
 
 @contextmanager
 def _recording(settings: Settings, run: AuditedRun) -> Iterator[None]:
-    with suppress(Unfinished), backends.recording(settings) as trace, witnessing() as monitor:
+    with suppress(Unfinished), backends.recording(settings) as trace, monitoring() as monitor:
         run.processes.append(Process(trace))
         try:
             yield
@@ -215,7 +215,7 @@ def _start_reporter() -> _ChildReporter | None:
     folder = os.environ.get(FOLDER)
     _reporter = _ChildReporter(Path(folder)) if folder and os.path.isdir(folder) else None
     if _reporter:
-        before(ExitStack(), os, "_exit", finish)
+        call_before(ExitStack(), os, "_exit", finish)
     return _reporter
 
 

@@ -120,13 +120,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         return
     from hostwait.audit.backends import Settings
     from hostwait.audit.children import following
-    from hostwait.render.objections import refusal, synopsis
+    from hostwait.render.objections import failure_message, summarize_run
     from hostwait.trace.records import Reason
     from hostwait.trace.verdict import judge
 
     with following(item.config.stash.get(_SETTINGS, Settings())) as run:
         outcome = yield
-    item.stash[_SUMMARY] = synopsis(run)
+    item.stash[_SUMMARY] = summarize_run(run)
     if marker is None or outcome.excinfo:
         return
     given = [*marker.args, *marker.kwargs.values()]
@@ -134,7 +134,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         message = f"max_waits needs one whole number, 0 or more, but got {given}."
     else:
         objections = judge(run.traces, given[0], gaps=run.gaps, accept=True)
-        message = refusal(run.traces, objections)
+        message = failure_message(run.traces, objections)
         if not is_on and any(objection.reason is Reason.ON_HOST for objection in objections):
             message += " `pytest --hostwait` turns it on before the tests are imported."
     if message:

@@ -20,7 +20,7 @@ from types import ModuleType
 from hostwait.audit import backends, children, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.programs import Program
-from hostwait.trace.concurrency_monitor import before, describe
+from hostwait.trace.concurrency_monitor import call_before, describe
 from hostwait.trace.records import Reason
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.sites import is_library
@@ -70,10 +70,12 @@ def run_program(program: Program, settings: Settings, conclude: Callable[[Audite
         backends.on_crash(settings, lambda failure, status: end(status, failure))
         module = stack.enter_context(_as_main(program))
         stack.enter_context(termination.raising())
-        before(stack, SourceFileLoader, "get_data", lambda loader, path: _cache_source(loader.path))
-        before(stack, os, "_exit", exit_at_once)
-        before(stack, os, "execv", replace)
-        before(stack, os, "execve", replace)
+        call_before(
+            stack, SourceFileLoader, "get_data", lambda loader, path: _cache_source(loader.path)
+        )
+        call_before(stack, os, "_exit", exit_at_once)
+        call_before(stack, os, "execv", replace)
+        call_before(stack, os, "execve", replace)
         ending = _execute(program, module)
         with suppress(KeyboardInterrupt, termination.Terminated):
             # The program's threads and exit handlers may still use the device.

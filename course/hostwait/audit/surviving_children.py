@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from hostwait.trace.concurrency_monitor import before
+from hostwait.trace.concurrency_monitor import call_before
 
 # Shells are included, because a shell may be about to start Python.
 _MAY_USE_TORCH = re.compile(r"(python[\d.]*w?|torchrun|accelerate|(ba|da|z)?sh)(\.exe)?|.*\.py")
@@ -21,7 +21,7 @@ class SurvivingChildren:
     def __init__(self, variable: str, undo: ExitStack) -> None:
         self._variable = os.fsencode(variable)
         self._started: list[subprocess.Popen] = []
-        before(undo, subprocess.Popen, "__init__", self._remember)
+        call_before(undo, subprocess.Popen, "__init__", self._remember)
 
     def _remember(self, child: subprocess.Popen, *args: Any, **kwargs: Any) -> None:
         self._started = [c for c in self._started if getattr(c, "returncode", 0) is None] + [child]

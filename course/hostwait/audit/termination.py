@@ -168,7 +168,7 @@ def across_forks(in_child: Callable[[], object]) -> None:
         finally:
             unblock()
 
-    forks.around(block, unblock, begin)
+    forks.register_hooks(block, unblock, begin)
 
 
 def _handle(number: int, frame: object) -> None:

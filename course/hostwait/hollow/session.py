@@ -15,7 +15,7 @@ from hostwait.trace.log import HostTask, Kernel
 from hostwait.trace.trace import Trace
 
 _open: list[ExitStack] = []
-forks.renewing(_open.clear)
+forks.reset_in_child(_open.clear)
 
 
 def simulate() -> AbstractContextManager[None]:

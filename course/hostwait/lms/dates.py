@@ -11,7 +11,7 @@ _LANGUAGES = (
 _TIME = re.compile(r"(?<!\d)(\d?\d):(\d\d)(?::\d\d)?(?!\d)")
 # "14.03" and "14 h 03" count as times only after a year. Alone, "14.03" is a grade.
 _OTHER_TIME = re.compile(r"\d{4}\D.*?(?<![\d.])(\d?\d)(?:\.|\s?[h時时시]\s?)(\d\d)(?![\d.])")
-# Rewrite what dateparser misreads: "p. m.", Japanese 12:xx p.m. and weekdays, and joining words.
+# Rewrite what dateparser misreads: "p. m.", Korean and Japanese forms, and joining words.
 _REWRITES = {
     r"(?i)\b([ap])\.\s?m\.": r"\1m",
     r"(\d+)년\s?(\d+)월\s?(\d+)일\s?(\w요일)?": r"\1-\2-\3 ",

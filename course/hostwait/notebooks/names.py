@@ -64,7 +64,7 @@ def _with_generators(text: str, tree: ast.Module) -> str:
 def _parse(source: str) -> tuple[ast.Module, symtable.SymbolTable, str] | None:
     for text in (source, _without_magics(source)):
         try:
-            with syntax.undisturbed():
+            with syntax.parser_lock():
                 tree = ast.parse(text)
                 return tree, symtable.symtable(_with_generators(text, tree), "cell", "exec"), text
         except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -13,7 +13,7 @@ from hostwait.trace.trace import Trace
 from hostwait.trace.verdict import is_accepted, judge
 
 
-def refusal(traces: Sequence[Trace], objections: Sequence[Objection]) -> str:
+def failure_message(traces: Sequence[Trace], objections: Sequence[Objection]) -> str:
     paragraphs = []
     for objection in objections:
         paragraphs.append(objection.text)
@@ -31,7 +31,7 @@ def _with_remedies(trace: Trace) -> list[Wait]:
     return [replace(w, instead=fitting[w.cause]) for w in trace.waits if not is_accepted(w.cause)]
 
 
-def synopsis(run: AuditedRun) -> dict[str, Any]:
+def summarize_run(run: AuditedRun) -> dict[str, Any]:
     """Summarizes a run in plain values, which can be sent from one process to another."""
     waits = [wait for trace in run.traces for wait in trace.waits]
     problems = judge(run.traces, None, gaps=run.gaps, strict=True)

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from hostwait.rules import general
-from hostwait.rules.rule import Judge, Rule
+from hostwait.rules.rule import EvidenceLevel, Rule
 from hostwait.rules.table import ALL_RULES, OPERATOR_RULES
 from hostwait.trace.records import WaitKind
 
@@ -15,13 +16,18 @@ UNEXPLAINED = Rule(
     why="The operator synchronizes. The trace does not show why, so the kind is a guess.",
     instead="Call it less often.",
     evidence="",
-    judge=Judge.SOURCE,
+    level=EvidenceLevel.SOURCE,
 )
 _EXPLICIT_WAITS = {
     "stream": general.SYNCHRONIZE_STREAM,
     "event": general.SYNCHRONIZE_EVENT,
     "device": general.SYNCHRONIZE_DEVICE,
 }
+BARRIER = replace(
+    general.SYNCHRONIZE_STREAM,
+    why="A barrier holds the host until every rank's device has reached it.",
+    instead="Collectives keep the ranks in step by themselves. Keep barriers for files and timing.",
+)
 
 
 def explain(operators: Sequence[str], copy: str = "", scope: str = "device") -> Rule:

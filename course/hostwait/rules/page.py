@@ -122,7 +122,7 @@ def page() -> str:
         ]
     free = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.kind is None and not r.unknown]
     unknown = [(_call(r), _escape(r.why)) for r in ALL_RULES if r.unknown]
-    evidence = [(_code_spans(r)[0], r.judge, _escape(r.evidence)) for r in ALL_RULES]
+    evidence = [(_code_spans(r)[0], r.level, _escape(r.evidence)) for r in ALL_RULES]
     parts += [
         "## Calls that do not wait",
         "Arithmetic, reductions, views, casts, `.detach()` and `.shape` do not, and nor do these.",

@@ -16,7 +16,7 @@ class Refusal(NamedTuple):
     message: str
 
 
-def family(operator: str) -> str:
+def base_name(operator: str) -> str:
     """Return the name shared by an operator's variants: "aten::addmm_" gives "addmm"."""
     return operator.removeprefix("aten::").partition(".")[0].removesuffix("_")
 
@@ -26,11 +26,11 @@ def _table() -> dict[str, Any]:
     return json.loads(FILE.read_text(encoding="utf-8"))
 
 
-def judged_on() -> str:
+def torch_version() -> str:
     """Return the version of torch whose CUDA build the table was generated from."""
     return _table()["torch"]
 
 
 def lookup(topic: Literal["dtypes", "determinism"], operator: str) -> list[Refusal]:
-    name = family(operator)
+    name = base_name(operator)
     return [Refusal(**row) for row in _table()[topic] if row["op"] == name]

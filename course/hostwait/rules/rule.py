@@ -16,7 +16,7 @@ NOT_IN_BUILDS = "no read or synchronize call in the CUDA builds"
 UPSTREAM_TEST = "test/test_torch.py, test_sync_warning"
 
 
-class Judge(StrEnum):
+class EvidenceLevel(StrEnum):
     """The strongest kind of evidence for a rule. No rule has been tested on a GPU."""
 
     SOURCE = "source"  # It was read in PyTorch's code or in NVIDIA's manual.
@@ -35,7 +35,9 @@ class Rule:
     why: str
     evidence: str
     instead: str = ""
-    judge: Judge = Judge.CUDA_BUILD  # A test compares this with the stored conformance results.
+    level: EvidenceLevel = (
+        EvidenceLevel.CUDA_BUILD
+    )  # A test compares this with the stored conformance results.
     when: Callable[[Arguments], bool] | None = None  # Never reads a tensor's values.
     condition: str = ""  # `when` in words, for the reference page.
     unknown: bool = False  # The evidence does not show whether the operators wait.
@@ -44,7 +46,7 @@ class Rule:
     calls: tuple[str, ...] = ()  # Python calls that run `ops`, for the reference page.
     seen_in: tuple[str, ...] = ()  # Names besides `ops` that a profiler shows around the wait.
 
-    def holds_in(self, version: Version) -> bool:
+    def applies_to(self, version: Version) -> bool:
         return (self.since or version) <= version <= (self.until or version)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from hostwait.rules import composite, general, linalg, sampling, shapes, values
-from hostwait.rules.rule import Judge, Rule, Version
+from hostwait.rules.rule import EvidenceLevel, Rule, Version
 
 
 def _constants_in(module: ModuleType) -> list[Rule]:
@@ -20,7 +20,7 @@ UNKNOWN = Rule(
     unknown=True,
     why="The table has no rule for this operator, and it is of a sort that may wait.",
     evidence="",
-    judge=Judge.SOURCE,
+    level=EvidenceLevel.SOURCE,
 )
 
 _MAY_WAIT_TAGS = {"data_dependent_output", "dynamic_output_shape", "nondeterministic_seeded"}
@@ -42,7 +42,9 @@ def lookup(operator: str, version: Version, tags: Iterable[str] = ()) -> tuple[R
         return (general.SCALAR_READ,)
     names = {name, overload.removesuffix("_out")}
     rules = tuple(
-        rule for rule in OPERATOR_RULES if not names.isdisjoint(rule.ops) and rule.holds_in(version)
+        rule
+        for rule in OPERATOR_RULES
+        if not names.isdisjoint(rule.ops) and rule.applies_to(version)
     )
     if not rules and ("linalg" in name or not _MAY_WAIT_TAGS.isdisjoint(tags)):
         return (UNKNOWN,)

@@ -5,7 +5,7 @@ from hostwait.rules.rule import (
     NOT_IN_BUILDS,
     UPSTREAM_TEST,
     Arguments,
-    Judge,
+    EvidenceLevel,
     Rule,
     on_device,
     on_host,
@@ -101,7 +101,7 @@ RULES = (
         WaitKind.SCALAR_READ,
         calls=("x.mode(dim)",),
         when=_has_long_slices,
-        judge=Judge.SOURCE,  # The hollow runtime cannot run this code path to its end.
+        level=EvidenceLevel.SOURCE,  # The hollow runtime cannot run this code path to its end.
         condition=f"`dim` is longer than {_MAX_FUSED_MODE_LENGTH:,}",
         why="Long rows are handled one at a time, and the host reads each row's result.",
         instead="For small integers, count them with scatter_add_ and take the argmax.",
@@ -236,6 +236,6 @@ RULES = (
         why="These and their relatives for quantized and nested tensors read a value on some "
         "paths. For grouped_mm the path depends on the card.",
         evidence=IN_BUILDS,
-        judge=Judge.SOURCE,
+        level=EvidenceLevel.SOURCE,
     ),
 )

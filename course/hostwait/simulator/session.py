@@ -53,7 +53,7 @@ def _renew_switch() -> None:
     _switch = threading.RLock()
 
 
-forks.renewing(_renew_switch)
+forks.reset_in_child(_renew_switch)
 
 
 def _start() -> None:

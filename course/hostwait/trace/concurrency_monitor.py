@@ -39,10 +39,10 @@ class ConcurrencyMonitor:
 
 
 @contextmanager
-def watching(trace: Trace) -> Iterator[list[Objection]]:
+def collecting_gaps(trace: Trace) -> Iterator[list[Objection]]:
     """Monitors a block whose child processes are not audited. The list is filled at its end."""
     gaps: list[Objection] = []
-    with witnessing() as monitor:
+    with monitoring() as monitor:
         yield gaps
     gaps += monitor.crashes.values()
     # If this process used the device, assume that a child that is not a rank only prepares data.
@@ -55,7 +55,7 @@ def watching(trace: Trace) -> Iterator[list[Objection]]:
 
 
 @contextmanager
-def witnessing() -> Iterator[ConcurrencyMonitor]:
+def monitoring() -> Iterator[ConcurrencyMonitor]:
     monitor = ConcurrencyMonitor()
     with ExitStack() as undo:
         _watch_threads(monitor, undo)
@@ -80,7 +80,7 @@ def describe(error: BaseException) -> tuple[str, Site]:
     return f"{type(error).__name__}{': ' * bool(message)}{message}{where}", site
 
 
-def before(undo: ExitStack, owner: Any, name: str, hook: Callable[..., object]) -> None:
+def call_before(undo: ExitStack, owner: Any, name: str, hook: Callable[..., object]) -> None:
     """Until `undo` closes, calls `hook` before each call of `owner.name`, with its arguments."""
     real = getattr(owner, name)
     is_on = True
@@ -114,7 +114,7 @@ def _watch_threads(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
     def starting(thread: threading.Thread) -> None:
         # Logging libraries replace the hook, and not all of them call the previous hook.
         if threading.excepthook not in hooks:
-            before(undo, threading, "excepthook", uncaught)
+            call_before(undo, threading, "excepthook", uncaught)
             hooks.append(threading.excepthook)
 
     def result_read(future: Future, timeout: float | None = None) -> None:
@@ -133,11 +133,11 @@ def _watch_threads(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
     hooks: list[object] = []
     seen: WeakSet[Future] = WeakSet()
     starting(threading.current_thread())
-    before(undo, threading.Thread, "start", starting)
+    call_before(undo, threading.Thread, "start", starting)
     # A pool keeps a task's error in its future, where it is lost unless the result is read.
-    before(undo, Future, "set_exception", failed)
-    before(undo, Future, "result", result_read)
-    before(undo, Future, "exception", result_read)
+    call_before(undo, Future, "set_exception", failed)
+    call_before(undo, Future, "result", result_read)
+    call_before(undo, Future, "exception", result_read)
 
 
 def _watch_children(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
@@ -162,9 +162,9 @@ def _watch_children(monitor: ConcurrencyMonitor, undo: ExitStack) -> None:
             )
             monitor.children.append(Child(command, dict(environment), is_rank))
 
-    before(undo, BaseProcess, "start", process)
-    before(undo, subprocess.Popen, "__init__", program)
-    before(undo, os, "system", lambda command: program(None, command))
+    call_before(undo, BaseProcess, "start", process)
+    call_before(undo, subprocess.Popen, "__init__", program)
+    call_before(undo, os, "system", lambda command: program(None, command))
 
 
 def _words(command: Any) -> list[str]:

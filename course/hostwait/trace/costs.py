@@ -25,7 +25,7 @@ FLOPS_BY_ITEM_SIZE = {1: 2e8, 2: 1e8, 4: 2e7, 8: 1e7, 16: 2.5e6}  # 20 TFLOP/s i
 Flops = Callable[[Sequence[Any], Any], int]
 
 
-def on_grid(duration: float) -> float:
+def round_time(duration: float) -> float:
     """Rounds to 0.25 µs. Such floats add exactly, so a trace does not depend on its start time."""
     return round(duration * 4) / 4
 
@@ -34,17 +34,17 @@ def from_ms(ms: float, function: str) -> float:
     """Checks a duration that a user passed to `hostwait.<function>`, and converts it."""
     if not 0 <= ms < inf:
         raise ValueError(f"hostwait.{function} needs a time of 0 ms or more, but got {ms}.")
-    return on_grid(float(ms) * 1000)
+    return round_time(float(ms) * 1000)
 
 
 def kernel_time(moved_bytes: int, flops: int = 0, item_size: int = 4) -> float:
     """A kernel is bound by memory or by arithmetic, whichever takes longer."""
     moving, computing = moved_bytes / DEVICE_BYTES, flops / FLOPS_BY_ITEM_SIZE[item_size]
-    return on_grid(max(moving, computing)) if moving > KERNEL or computing > KERNEL else KERNEL
+    return round_time(max(moving, computing)) if moving > KERNEL or computing > KERNEL else KERNEL
 
 
 def transfer_time(moved_bytes: int) -> float:
-    return on_grid(max(KERNEL, moved_bytes / LINK_BYTES))
+    return round_time(max(KERNEL, moved_bytes / LINK_BYTES))
 
 
 def _matmul(left: int) -> Flops:

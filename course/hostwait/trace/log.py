@@ -154,9 +154,9 @@ class InitialState:
 class Log:
     """An append-only list of entries. An audit has millions, so older ones are compressed."""
 
-    def __init__(self, start: float = 0.0, opening: InitialState | None = None) -> None:
+    def __init__(self, start: float = 0.0, initial: InitialState | None = None) -> None:
         self.start = start
-        self.opening = opening or InitialState()
+        self.initial_state = initial or InitialState()
         self._packed: list[bytes] = []
         self._latest: list[Entry] = []
         self._dropped = 0  # Entries before the first chunk.
@@ -200,9 +200,9 @@ class Window(Log):
     """A view of the entries added to another log from now until `close`. It shares the chunks."""
 
     def __init__(
-        self, source: Log, catch_up: Callable[[], None], start: float, opening: InitialState
+        self, source: Log, catch_up: Callable[[], None], start: float, initial: InitialState
     ) -> None:
-        super().__init__(start, opening)
+        super().__init__(start, initial)
         self._source: tuple[Log, Callable[[], None]] | None = source, catch_up
         self._first = len(source)
 

@@ -36,7 +36,7 @@ Filter = Callable[[Cause], bool]
 
 def replay(log: Log, without: Filter | None = None, simulated: bool = True) -> Trace:
     """Builds the trace of a log. It skips each wait whose cause makes `without` return true."""
-    trace, clock = Trace(simulated, log=log), Clock(log.start, log.opening, without)
+    trace, clock = Trace(simulated, log=log), Clock(log.start, log.initial_state, without)
     with clock.writing(trace):
         clock.apply_all(log)
     return trace
@@ -44,7 +44,7 @@ def replay(log: Log, without: Filter | None = None, simulated: bool = True) -> T
 
 def duration(log: Log, without: Filter | None = None) -> float:
     """The microseconds until host and devices are done in `replay(log, without)`."""
-    clock = Clock(log.start, log.opening, without)
+    clock = Clock(log.start, log.initial_state, without)
     clock.apply_all(log)
     return clock.finish - log.start
 
@@ -63,22 +63,22 @@ class Clock:
     """Replays a log one entry at a time, for a program that asks for the time as it runs."""
 
     def __init__(
-        self, now: float = 0.0, opening: InitialState | None = None, without: Filter | None = None
+        self, now: float = 0.0, initial: InitialState | None = None, without: Filter | None = None
     ) -> None:
-        opening = opening or InitialState()
+        initial = initial or InitialState()
         self.now = now
         self.traces: list[Trace] = []
-        self.events = dict(opening.events)  # The time at which each event completes.
+        self.events = dict(initial.events)  # The time at which each event completes.
         self._without = without and cache(without)
-        self._labels = [(label, now) for label in opening.labels]
-        self._blocks = dict(opening.blocks)
+        self._labels = [(label, now) for label in initial.labels]
+        self._blocks = dict(initial.blocks)
         self._allocated: defaultdict[int, int] = defaultdict(int)
         for device, size in self._blocks.values():
             self._allocated[device] += size
         self._queues: defaultdict[Stream, _Queue] = defaultdict(_Queue)
-        for launch in opening.backlog:
+        for launch in initial.backlog:
             self._queues[launch.device, launch.stream].recent.append((launch[:4], launch[4:]))
-        for stream, done_at in opening.streams.items():
+        for stream, done_at in initial.streams.items():
             self._queues[stream].done_at = done_at
 
     def apply(self, entry: Entry) -> None:
@@ -102,7 +102,7 @@ class Clock:
             self.traces.remove(trace)
             trace.end = self.now
 
-    def opening(self) -> InitialState:
+    def initial_state(self) -> InitialState:
         """The state that a log starting now needs, so that its replay gives the same times."""
         return InitialState(
             tuple(self._backlog()),

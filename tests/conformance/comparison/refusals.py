@@ -53,7 +53,7 @@ class _Witness(TorchDispatchMode):
         parameters = op._schema.arguments
         arguments = {parameter.name: parameter.default_value for parameter in parameters}
         arguments |= dict(zip(arguments, args, strict=False)) | kwargs
-        seen = Seen(refusals.family(op.name()), tuple(traits(arguments).items()), None)
+        seen = Seen(refusals.base_name(op.name()), tuple(traits(arguments).items()), None)
         try:
             result = op(*args, **kwargs)
         except Exception as error:

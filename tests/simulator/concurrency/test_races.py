@@ -290,7 +290,7 @@ def test_numpy_may_not_fill_a_source_in_inference_mode_either(trace):
 
 @pytest.mark.parametrize("waits", [False, True])
 def test_a_race_with_a_forgotten_view_is_unknown(trace, monkeypatch, waits):
-    monkeypatch.setattr("hostwait.trace.races.finder.MOST_VIEWS", 4)
+    monkeypatch.setattr("hostwait.trace.races.finder.MAX_VIEWS", 4)
     x, side = torch.empty(8, device="cuda"), cuda.Stream()
     for element in x:
         element.zero_()

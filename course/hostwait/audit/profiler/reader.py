@@ -52,7 +52,7 @@ _MAX_STACK_DEPTH = 1000  # Python's own limit. Deeper nesting would take quadrat
 _MAX_TIME_US = 10**12
 
 
-class _Span(NamedTuple):
+class _TimedEvent(NamedTuple):
     """A timed event, in nanoseconds. `link` is the correlation id of a call and its device work."""
 
     start: int
@@ -67,9 +67,9 @@ class _Recording:
     """The events that matter, sorted into the host's threads and the device's streams."""
 
     def __init__(self, path: Path) -> None:
-        self.threads: dict[str, list[_Span]] = defaultdict(list)
-        self.streams: dict[tuple[int, int], list[_Span]] = defaultdict(list)
-        self.whole: list[_Span] = []
+        self.threads: dict[str, list[_TimedEvent]] = defaultdict(list)
+        self.streams: dict[tuple[int, int], list[_TimedEvent]] = defaultdict(list)
+        self.whole: list[_TimedEvent] = []
         self.extras: Extras | None = None
         self.untimed = 0  # Kernels and copies whose times the profiler lost.
         self._origin: int | Decimal | None = None
@@ -123,7 +123,7 @@ class _Recording:
             raise ValueError("more than eleven days")
         start, end = int(time * 1000), int((time + max(length, Decimal(0))) * 1000)
         link, exported = _integer(args.get("correlation")), _integer(args.get(EXTRAS))
-        span = _Span(start, end, role, name, link, exported)
+        span = _TimedEvent(start, end, role, name, link, exported)
         if role == "whole":
             self.whole.append(span)
         elif role in ("kernel", "copy"):
@@ -170,7 +170,7 @@ def _read(path: Path, recording: _Recording) -> Timeline:
 
 
 class _ProfileReader:
-    def __init__(self, recording: _Recording, on_host: list[_Span]) -> None:
+    def __init__(self, recording: _Recording, on_host: list[_TimedEvent]) -> None:
         self.extras = recording.extras
         self.queued: dict[int | None, str] = {
             span.link: span.name
@@ -198,10 +198,10 @@ class _ProfileReader:
         else:
             self._add_notes({span.role for span in on_host})
 
-    def _read_thread(self, spans: list[_Span]) -> None:
-        previous: _Span | None = None  # A copy that may be the first half of a wait.
-        blocked_in: _Span | None = None  # The operator whose copy was just counted as a wait.
-        labels: dict[_Span, None] = {}
+    def _read_thread(self, spans: list[_TimedEvent]) -> None:
+        previous: _TimedEvent | None = None  # A copy that may be the first half of a wait.
+        blocked_in: _TimedEvent | None = None  # The operator whose copy was just counted as a wait.
+        labels: dict[_TimedEvent, None] = {}
         for span, around in _nested(spans):
             if span.role == "label":
                 labels[span] = None
@@ -237,14 +237,16 @@ class _ProfileReader:
         work = (HostWork(s.name, s.start / 1000, min(s.end / 1000, trace.end)) for s in labels)
         trace.host_work += (w for w in work if max(w.start, trace.start) < w.end)
 
-    def _blocks(self, call: _Span) -> bool:
+    def _blocks(self, call: _TimedEvent) -> bool:
         """Whether this copy blocks the host by itself, without a synchronize call."""
         copy = self.queued.get(call.link, "")
         if _BLOCKING_COPY.fullmatch(call.name):
             return not _BETWEEN_DEVICES.search(call.name + copy)
         return "Memcpy" in call.name and "Device -> Pageable" in copy
 
-    def _add_wait(self, call: _Span, scope: str, around: list[_Span], copy: _Span | None) -> None:
+    def _add_wait(
+        self, call: _TimedEvent, scope: str, around: list[_TimedEvent], copy: _TimedEvent | None
+    ) -> None:
         if self.extras and call.exported is not None:
             cause = self.extras.cause(call.exported, scope)
             self.waits.append(Wait.of(cause, call.start / 1000, call.end / 1000))
@@ -272,7 +274,7 @@ class _ProfileReader:
         )
         self.waits.append(Wait.of(cause, start / 1000, call.end / 1000))
 
-    def _read_steps(self, on_host: list[_Span]) -> None:
+    def _read_steps(self, on_host: list[_TimedEvent]) -> None:
         trace = self.trace
         waits = [wait.start for wait in trace.waits]
         launches = [launch.host_start for launch in trace.launches]
@@ -281,7 +283,7 @@ class _ProfileReader:
             before = bisect_left(waits, time), bisect_left(launches, time)
             trace.steps.append(StepMark(_step_label(span), time, *before))
 
-    def _read_streams(self, streams: dict[tuple[int, int], list[_Span]]) -> None:
+    def _read_streams(self, streams: dict[tuple[int, int], list[_TimedEvent]]) -> None:
         launches = []
         for (device, stream), spans in streams.items():
             for span in spans:
@@ -313,7 +315,7 @@ class _ProfileReader:
             notes.append(f"Not counted, but these calls can block too: {calls}.")
 
 
-def _step_label(span: _Span) -> str:
+def _step_label(span: _TimedEvent) -> str:
     """What kind of step ends with this span, if one does."""
     if span.role == "label" and span.name.startswith(f"{PROFILER_STEP}#"):
         return PROFILER_STEP
@@ -321,9 +323,9 @@ def _step_label(span: _Span) -> str:
     return span.name if is_optimizer or span.role == "step" else ""
 
 
-def _nested(spans: list[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
+def _nested(spans: list[_TimedEvent]) -> Iterator[tuple[_TimedEvent, list[_TimedEvent]]]:
     """Each span in order of time, with the spans around it from the outermost inwards."""
-    around: list[_Span] = []
+    around: list[_TimedEvent] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end, span.role == "call")):
         while around and not _contains(around[-1], span):
             around.pop()
@@ -332,12 +334,12 @@ def _nested(spans: list[_Span]) -> Iterator[tuple[_Span, list[_Span]]]:
             around.append(span)
 
 
-def _contains(outer: _Span, inner: _Span) -> bool:
+def _contains(outer: _TimedEvent, inner: _TimedEvent) -> bool:
     # Test the midpoint: rounding to microseconds can make a call end after its operator.
     return inner.start + inner.end <= 2 * outer.end and outer.end > outer.start
 
 
-def _outermost_operator(operators: list[_Span]) -> str:
+def _outermost_operator(operators: list[_TimedEvent]) -> str:
     """The outermost ATen operator, which is the one that the user's code called."""
     names = [operator.name for operator in operators]
     return next((name for name in names if name.startswith("aten::")), names[-1] if names else "")

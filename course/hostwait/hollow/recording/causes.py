@@ -9,6 +9,7 @@ from hostwait import rules
 from hostwait.hollow.recording.machine import Stall
 from hostwait.rules import Rule, general
 from hostwait.rules.allocator import CACHE_FULL
+from hostwait.rules.observed import BARRIER
 from hostwait.trace.records import Frame
 
 _COPIES = {"upload": "HtoD", "download": "DtoH", "": ""}
@@ -27,8 +28,10 @@ def cause_of(stall: Stall, frame: FrameType | None, path: tuple[Frame, ...]) -> 
         return "empty_cache", general.EMPTY_CACHE if stall.op == "empty_cache" else CACHE_FULL
     if "convolution" in stall.op and not stall.copy:
         return stall.op, _TUNING
-    if stall.op in ("", "barrier") and not stall.copy:
-        return stall.op or "synchronize", rules.explain((), "", stall.scope)
+    if stall.op == "barrier" and not stall.copy:
+        return stall.op, BARRIER
+    if not stall.op and not stall.copy:
+        return "synchronize", rules.explain((), "", stall.scope)
     rule = rules.explain(stall.operators, _COPIES[stall.copy], stall.scope)
     op = {"_local_scalar_dense": "item", "copy_": "to"}.get(stall.op, stall.op or "to")
     if op == "to" and stall.operators[:1] == ("aten::copy_",):

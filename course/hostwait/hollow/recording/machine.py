@@ -144,7 +144,7 @@ class RuntimeMonitor:
     def attach(self, runtime: Runtime) -> None:
         self.runtime = runtime
         runtime.on_stall(self.on_stall)
-        forks.renewing(self._after_fork)
+        forks.reset_in_child(self._after_fork)
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:

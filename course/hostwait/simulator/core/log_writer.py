@@ -17,14 +17,14 @@ from hostwait import forks
 from hostwait.trace import sites
 from hostwait.trace.log import Entry, Log, Stream, Sync, Window
 from hostwait.trace.races import messages
-from hostwait.trace.races.finder import MOST_VIEWS, MemoryUse, Race, Races
+from hostwait.trace.races.finder import MAX_VIEWS, MemoryUse, Race, RaceFinder
 from hostwait.trace.records import UNKNOWN_RACE, Finding, FindingKind, Launch, Site
 from hostwait.trace.replay import Clock
 from hostwait.trace.trace import Trace
 
 _BATCH = 256
 _MAX_UNREAD = 3_000_000  # Entries kept for a race finder that may never be needed.
-_TOO_MANY_VIEWS = f"Only the last {MOST_VIEWS:,} views of a tensor that a stream used are compared."
+_TOO_MANY_VIEWS = f"Only the last {MAX_VIEWS:,} views of a tensor that a stream used are compared."
 _UNSEEN_READS = (
     "This copy goes to memory that an earlier NumPy array can read, and such reads are not seen. "
     "Call .numpy() after you have waited for the copy."
@@ -35,7 +35,7 @@ _SELECTS_A_STREAM = re.compile(r"(?:cuda\.stream\(|^with )(?:self\.)?([\w.\[\]]+
 class LogWriter:
     def __init__(self) -> None:
         self._new_lock()
-        forks.renewing(self._new_lock)  # A DataLoader can fork while the lock is held.
+        forks.reset_in_child(self._new_lock)  # A DataLoader can fork while the lock is held.
         self.reset()
 
     def _new_lock(self) -> None:
@@ -46,7 +46,7 @@ class LogWriter:
         self.log = Log()
         self.clock = Clock()
         on_unknown = partial(self.report_unknown_race, why=_TOO_MANY_VIEWS)
-        self.races = Races(self._report_race, on_unknown)
+        self.races = RaceFinder(self._report_race, on_unknown)
         self.traces = self.clock.traces
         # Any thread, and the garbage collector, may append to this at any moment.
         self.pending: list[Entry] = []
@@ -147,7 +147,7 @@ class LogWriter:
     def writing(self, trace: Trace) -> Iterator[None]:
         stop = ExitStack()
         with self._lock:
-            trace.log = window = Window(self.log, self.flush, self.now, self.clock.opening())
+            trace.log = window = Window(self.log, self.flush, self.now, self.clock.initial_state())
             stop.enter_context(self.clock.writing(trace))
             trace.launches.catch_up = self.flush
             stop.callback(setattr, trace.launches, "catch_up", None)

@@ -25,7 +25,7 @@ from hostwait.simulator.ops.operators import Operator
 from hostwait.simulator.torch_private import tree_flatten, tree_map_only
 from hostwait.trace import sites
 from hostwait.trace.log import Entry, EventRecord, Kernel, Stream, StreamWaitEvent
-from hostwait.trace.races.finder import Races
+from hostwait.trace.races.finder import RaceFinder
 from hostwait.trace.records import Site
 
 _COPIES = ("_to_copy", "copy_")
@@ -169,7 +169,7 @@ class GraphCapture:
         if self.failed_at is not None:
             raise self.earlier_error()
         self._require_steps()
-        order = Races(lambda race: None)
+        order = RaceFinder(lambda race: None)
         for entry in self.entries:
             order.apply(entry)
         for kernel in reversed(self.kernels):

@@ -140,7 +140,7 @@ def perform(requests: Sequence[Request]) -> float:
     # In a ring, all_reduce sends the data round twice: to reduce it, and to share the result.
     rounds = 2 if first.name == "all_reduce" else 1
     moved = rounds * whole.nbytes * (ranks - 1) / ranks
-    return costs.on_grid(costs.COLLECTIVE + moved / costs.NETWORK_BYTES)
+    return costs.round_time(costs.COLLECTIVE + moved / costs.NETWORK_BYTES)
 
 
 def _memory(tensor: Tensor) -> Tensor:

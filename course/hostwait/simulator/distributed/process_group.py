@@ -1,7 +1,6 @@
 """The process group of simulated ranks. It uses streams and events as NCCL's group does."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -9,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from hostwait.rules import general
+from hostwait.rules.observed import BARRIER
 from hostwait.simulator.core.device_names import CUDA_DEVICES, not_simulated, refusing
 from hostwait.simulator.core.machine import machine
 from hostwait.simulator.core.tensor import regions
@@ -19,12 +19,6 @@ from hostwait.trace.log import Kernel, Sync
 from hostwait.trace.records import COLLECTIVE_PREFIX
 
 Tensors = Sequence[Tensor]
-
-_BARRIER = replace(
-    general.SYNCHRONIZE_STREAM,
-    why="A barrier holds the host until every rank's device has reached it.",
-    instead="Collectives keep the ranks in step by themselves. Keep barriers for files and timing.",
-)
 
 
 class CollectiveWork(dist.Work):
@@ -38,7 +32,7 @@ class CollectiveWork(dist.Work):
         self.done.wait()
         if self._request.name == "barrier" or timeout:
             op = "Work.wait" if self._request.sent or self._request.received else "barrier"
-            rule = _BARRIER if op == "barrier" else general.SYNCHRONIZE_STREAM
+            rule = BARRIER if op == "barrier" else general.SYNCHRONIZE_STREAM
             machine.wait_for_stream(rule, op, 0)
         return True
 

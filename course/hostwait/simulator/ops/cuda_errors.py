@@ -46,7 +46,7 @@ def _refusal(candidates: list[Refusal], arguments: Arguments) -> Refusal | None:
 
 def check_for(operator: str, bind: Bind) -> Check | None:
     """A check of the operator's arguments, or None if CUDA accepts all that the CPU does."""
-    if refusals.family(operator) == "linalg_lstsq":
+    if refusals.base_name(operator) == "linalg_lstsq":
         return lambda args, kwargs: _check_driver(kwargs.get("driver"))
     of_dtypes = refusals.lookup("dtypes", operator)
     of_determinism = refusals.lookup("determinism", operator)

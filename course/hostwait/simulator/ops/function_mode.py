@@ -80,7 +80,7 @@ def _log_host_op(func: Any, args: Sequence[Any], result: Tensor) -> None:
     if get_ident() == machine.host_thread:  # A background thread takes no host time.
         cost = costs.DISPATCH
         if result.layout == torch.strided and result._base is None and "empty" not in name:
-            cost += costs.on_grid(result.numel() * result.itemsize / costs.HOST_BYTES)
+            cost += costs.round_time(result.numel() * result.itemsize / costs.HOST_BYTES)
         machine.spend(cost)
         _count_host_op()
 

@@ -93,15 +93,15 @@ def usage(
     holders = tuple(sorted(held, key=lambda holder: -holder.size))
     rows = [[part.pop(holder.site, 0) for holder in holders[:named]] for part in fullest]
     stacks = tuple((*row, sum(rest.values())) for row, rest in zip(rows, fullest, strict=True))
-    first = sum(size for place, size in log.opening.blocks.values() if place == device)
+    first = sum(size for place, size in log.initial_state.blocks.values() if place == device)
     return Usage(device, first, peaks[device], moment, totals[device], length, holders, stacks)
 
 
 def _changes(log: Log) -> Iterator[_Change]:
     """Yields each allocation and free, then a change of size 0 at the time the host finished."""
-    clock = Clock(log.start, log.opening)
+    clock = Clock(log.start, log.initial_state)
     live: dict[int, tuple[int, Site | None, int]] = {}
-    for block, (device, size) in log.opening.blocks.items():
+    for block, (device, size) in log.initial_state.blocks.items():
         live[block] = device, None, size
         yield _Change(0.0, device, None, size)
     for entry in log:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hostwait.trace.log import Entry, EventRecord, Kernel, Log, Stream, StreamWaitEvent, Sync, Touch
-from hostwait.trace.races.finder import Race, Races
+from hostwait.trace.races.finder import Race, RaceFinder
 from hostwait.trace.records import WaitKind
 
 
@@ -63,7 +63,7 @@ def _add_needed(log: Log, groups: Sequence[int], needed: dict[int, PreventedRace
         if first < len(waits) and (group := waits[first][1]) is not None:
             needed.setdefault(group, PreventedRace(race))
 
-    with_all_waits, without = Races(lambda race: None), Races(mark_needed)
+    with_all_waits, without = RaceFinder(lambda race: None), RaceFinder(mark_needed)
     for entry, group in _with_groups(log, groups):
         if group is None or group in needed:
             without.apply(entry)

@@ -37,7 +37,7 @@ def estimate(log: Log, groups: Sequence[int], candidates: Collection[int]) -> Sa
     count = max(groups, default=-1) + 1
     if not count:
         return Savings([], (), 0.0)
-    folded, every = Folded(log, groups), set(candidates)
+    folded, every = ReducedLog(log, groups), set(candidates)
     choices = [set(), every, *({group} for group in range(count)), *(every - {g} for g in every)]
     unchanged, *shorter = folded.durations(choices)
     whole, *saved = (max(unchanged - duration, 0.0) for duration in shorter)
@@ -66,7 +66,7 @@ class _FoldedWait(NamedTuple):
     copy: _KernelRun | None
 
 
-class Folded:
+class ReducedLog:
     """A log reduced to the entries that determine how long the run takes."""
 
     def __init__(self, log: Log, groups: Sequence[int]) -> None:
@@ -75,7 +75,7 @@ class Folded:
         self._queues: dict[Stream, _FoldedQueue] = defaultdict(_FoldedQueue)
         self._pending: list[Kernel | HostTask] = []
         self._stream: Stream | None = None
-        self._busy = {stream: end - log.start for stream, end in log.opening.streams.items()}
+        self._busy = {stream: end - log.start for stream, end in log.initial_state.streams.items()}
         numbers = iter(groups)
         for entry in log:
             self._add(entry, numbers)

@@ -25,7 +25,7 @@ from hostwait.trace.log import (
 from hostwait.trace.races.byte_ranges import Region, View, overlap
 from hostwait.trace.records import FindingKind, Site
 
-MOST_VIEWS = 4096  # The limit per block and stream. Uses of older views are forgotten.
+MAX_VIEWS = 4096  # The limit per block and stream. Uses of older views are forgotten.
 SMALL_BYTES = 2**20  # The caching allocator keeps blocks up to this size in a pool of their own.
 
 _VectorClock = dict[Stream, int]
@@ -52,13 +52,13 @@ class Race(NamedTuple):
 
 def find_races(log: Iterable[Entry]) -> list[Race]:
     found: list[Race] = []
-    races = Races(found.append)
+    races = RaceFinder(found.append)
     for entry in log:
         races.apply(entry)
     return found
 
 
-class Races:
+class RaceFinder:
     """Reads a log one entry at a time, and reports each race at its later use."""
 
     def __init__(
@@ -125,7 +125,7 @@ class Races:
                     self._transfers[stream] = number
                     self.has_used_pinned = True
                 key = view, writing
-                if own.pop(key, None) is None and len(own) == MOST_VIEWS:
+                if own.pop(key, None) is None and len(own) == MAX_VIEWS:
                     del own[next(iter(own))]
                 own[key] = use
         if self._inherited:
@@ -149,7 +149,7 @@ class Races:
                 self._report(Race(_kind(block, earlier, later), earlier, later))
                 return
         for stream, uses in self._uses.get(block, {}).items():
-            if len(uses) == MOST_VIEWS:
+            if len(uses) == MAX_VIEWS:
                 oldest, _ = next(iter(uses.values()))
                 if oldest > self._done(stream, later.stream):
                     self._on_unknown(later.site)
@@ -267,13 +267,13 @@ def _kind(block: int, earlier: MemoryUse, later: MemoryUse) -> FindingKind:
     return FindingKind.STREAM_RACE
 
 
-_HANDLERS: dict[type, Callable[[Races, Any], None]] = {
-    Kernel: Races._kernel,
-    Touch: Races._touch,
-    EventRecord: Races._record,
-    StreamWaitEvent: Races._wait_event,
-    Sync: Races._sync,
-    Share: Races._share,
-    Free: Races._free,
-    Allocate: Races._allocate,
+_HANDLERS: dict[type, Callable[[RaceFinder, Any], None]] = {
+    Kernel: RaceFinder._kernel,
+    Touch: RaceFinder._touch,
+    EventRecord: RaceFinder._record,
+    StreamWaitEvent: RaceFinder._wait_event,
+    Sync: RaceFinder._sync,
+    Share: RaceFinder._share,
+    Free: RaceFinder._free,
+    Allocate: RaceFinder._allocate,
 }
