@@ -3,8 +3,6 @@
 Nothing here imports torch before `device` is called, because the hollow runtime must start first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path

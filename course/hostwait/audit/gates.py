@@ -1,7 +1,5 @@
 """The gates: options such as --max-waits and --baseline that make an audit pass or fail."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

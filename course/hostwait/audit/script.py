@@ -1,7 +1,5 @@
 """Runs a program on the audit's device, with the same startup and shutdown as in plain Python."""
 
-from __future__ import annotations
-
 import atexit
 import builtins
 import linecache

@@ -6,8 +6,6 @@ native code. Python also drops a signal that reaches a child just after the fork
 then joins the child, as a pool does, would hang.
 """
 
-from __future__ import annotations
-
 import _thread
 import atexit
 import ctypes

@@ -45,13 +45,15 @@ NON_BLOCKING_TO_PAGEABLE = Rule(
     instead="Make the destination with pin_memory=True, and synchronize before you read it.",
     evidence="CUDA Runtime API 11.1, API synchronization behavior "
     "(later manuals say that it might wait)",
-    level=EvidenceLevel.SOURCE,  # The hollow runtime is based on the same manual, so it cannot confirm.
+    # The hollow runtime is based on the same manual, so it cannot confirm.
+    level=EvidenceLevel.SOURCE,
 )
 NON_BLOCKING_TO_STRIDED = Rule(
     ("pinned[:, 0].copy_(x, non_blocking=True)",),
     WaitKind.COPY_TO_HOST,
     condition="the destination is not contiguous, nor laid out like `x`",
-    level=EvidenceLevel.SOURCE,  # The CUDA build shows the extra copy. The rule above says it blocks.
+    # The CUDA build shows the extra copy. The rule above says it blocks.
+    level=EvidenceLevel.SOURCE,
     why="A copy moves one stretch of memory, so this one goes through a tensor that is not pinned.",
     instead="Copy into a contiguous part of the pinned tensor, such as a row.",
     evidence=_COPY,
@@ -141,5 +143,6 @@ EMPTY_CACHE = Rule(
     why="Handing cached memory back to the driver makes the host wait for the device.",
     instead="Leave the cache alone: PyTorch reuses freed memory by itself.",
     evidence="c10/cuda/CUDACachingAllocator.cpp, release_block, which calls cudaFree",
-    level=EvidenceLevel.SOURCE,  # The CUDA build shows the call. The hollow runtime assumes that it blocks.
+    # The CUDA build shows the call. The hollow runtime assumes that it blocks.
+    level=EvidenceLevel.SOURCE,
 )

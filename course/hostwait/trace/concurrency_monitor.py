@@ -1,7 +1,5 @@
 """Detects what a trace cannot show: threads that crash, and work done in child processes."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import re

@@ -3,8 +3,6 @@
 `replay` computes the times from it, and `races` finds races in it. Costs are in microseconds.
 """
 
-from __future__ import annotations
-
 import pickle
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Replays a log to compute when each event happened. All times in a trace come from here."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

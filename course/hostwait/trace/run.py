@@ -1,7 +1,5 @@
 """One run of a program: a trace for each of its processes, and what the traces cannot show."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import NamedTuple
 

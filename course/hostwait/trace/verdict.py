@@ -3,8 +3,6 @@
 A gate passes only when the count of waits is both low enough and known to be complete.
 """
 
-from __future__ import annotations
-
 import io
 import re
 import tokenize

@@ -4,8 +4,6 @@ A profiler records times but not dependencies. We assume that a wait was for the
 ended before the wait did, and that a late kernel waited for the work that ended just before it.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from heapq import merge

@@ -1,7 +1,5 @@
 """Turns what `torch.profiler` recorded on a GPU into a trace."""
 
-from __future__ import annotations
-
 import re
 import sys
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """Finds the files that a shell command would change, for the common commands that change files."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shlex

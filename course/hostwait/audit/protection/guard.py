@@ -4,8 +4,6 @@ It checks Python's audit events (`sys.addaudithook`), and known native writers a
 The processes of one audit share a folder, in which they list the files that they have created.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

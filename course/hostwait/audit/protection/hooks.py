@@ -1,7 +1,5 @@
 """Installs the hooks against uploads and file changes in each Python process of an audit."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -4,8 +4,6 @@ Environment variables do most of this. Three libraries are also patched: a progr
 override the variables of Weights & Biases and MLflow, and the Hub's would block downloads too.
 """
 
-from __future__ import annotations
-
 import inspect
 import os
 import re

@@ -1,7 +1,5 @@
 """The memory section of an audit's report, shared by its text, HTML and JSON forms."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -20,7 +20,7 @@ from hostwait.render.timeline.spans import HEIGHT, Scale
 from hostwait.trace.records import RACES, Launch
 
 WIDTH = 760
-MARGIN, LEFT, RIGHT = 16, 80, WIDTH - 24
+MARGIN, LEFT = 16, 80
 NARROW = 480  # Below this width the margins shrink.
 LINK_GAP = 24  # Between the host's lane and the device's.
 STREAM_GAP = 4

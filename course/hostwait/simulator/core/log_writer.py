@@ -4,8 +4,6 @@ Batches take half the time of single entries. So launches, allocations and frees
 `pending` until there are many, or until the program asks for a time or a trace.
 """
 
-from __future__ import annotations
-
 import re
 import threading
 from collections import deque

@@ -4,8 +4,6 @@ Values are computed at once, and nothing sleeps. From the log, the clock works o
 have finished each launch, and the race finder works out which launches may race.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

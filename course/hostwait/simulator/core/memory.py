@@ -4,8 +4,6 @@ The sizes follow c10/cuda/CUDACachingAllocator.cpp. Blocks above 1 MiB are place
 CUDA places them. Smaller blocks are only added up, as if there were no gaps between them.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The counters behind `torch.cuda.memory_stats()`, for one device."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from itertools import accumulate
 from typing import Any

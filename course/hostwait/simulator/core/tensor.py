@@ -3,8 +3,6 @@
 It is a wrapper with a shape and a dtype but no data. Its values are in a CPU tensor, the "payload".
 """
 
-from __future__ import annotations
-
 import copy
 import weakref
 from collections.abc import Iterable, Iterator

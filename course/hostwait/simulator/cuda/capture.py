@@ -4,8 +4,6 @@ CUDA runs no kernel while it captures. Here each operator gets a dry run, which 
 its results. The call is then stored with the memory that it will use in a replay.
 """
 
-from __future__ import annotations
-
 import copy
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """Replacements for torch.cuda.CUDAGraph and torch.cuda.graph."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter
 from contextlib import nullcontext

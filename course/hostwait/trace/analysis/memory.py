@@ -1,7 +1,5 @@
 """Computes from a log the device memory in use over time, and which lines held most of it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple

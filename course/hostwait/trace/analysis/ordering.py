@@ -1,7 +1,5 @@
 """Finds the waits that also prevent a race, so that no report tells its reader to remove one."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

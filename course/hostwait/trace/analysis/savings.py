@@ -5,8 +5,6 @@ than ranking one. Every time in a replay is a sum or a maximum of earlier times.
 between two waits therefore reduce to four numbers, and each choice is one element of an array.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple

@@ -5,8 +5,6 @@ includes the start-up, and the last is what follows the final mark. Each window 
 one whole iteration, wherever in the loop the mark is, so only those are used for counting.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter

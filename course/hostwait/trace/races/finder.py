@@ -4,8 +4,6 @@ Times are ignored, so a race is reported even if this run had the right order. E
 event and the host has a vector clock: how many launches of each stream are certain to be done.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
