@@ -4,7 +4,8 @@ They hold every lesson to the scheme of partial credit in docs/instructors.md. a
 has [[EXERCISE.right]] and [[EXERCISE.wrong]] tables, each with an `id` and a `source`. A wrong
 sample earns at most half, and fails a visible test, so that a learner finds the fault in time.
 
-    reason      the code of its first failure
+    reason      the kind of its first failure, such as value, waits, dtype, device, shape, race,
+                gradient, changed-input or raised. A failing test here prints the one that it found
     says        words of that failure's diagnosis
     loses       optional: the cells that it fails
     slip        true if its fault is not the one that the exercise is about: it may earn more

@@ -27,7 +27,7 @@ def test_ids_are_fixed_and_only_answers_can_be_edited(lesson):
 
 
 def test_exercises_have_two_hints_and_both_kinds_of_test(lesson):
-    assert 4 <= len(exercises(lesson)) <= 6
+    assert 4 <= len(exercises(lesson)) <= 6, "A lesson is one sitting, so it has 4 to 6 exercises."
     for name, exercise in exercises(lesson).items():
         assert re.findall("<summary>(.*?hint)</", exercise.prompt, re.I) == ["Hint", "Another hint"]
         assert any(regions(cell.source, "HIDDEN TESTS") for cell in exercise.tests), name

@@ -10,7 +10,7 @@ from typing import Any
 
 from hostwait import lessons
 from hostwait.errors import UserError
-from hostwait.learner import cache, contents, paths, reference
+from hostwait.learner import cache, lesson_info, paths, reference
 from hostwait.notebooks import files, standalone_markers
 from hostwait.notebooks.lesson import Lesson, Role
 from hostwait.notebooks.names import statements
@@ -49,7 +49,7 @@ class Progress:
 
     lesson: str
     path: Path
-    entry: contents.LessonInfo
+    entry: lesson_info.LessonInfo
     tasks: list[Task]
     unusable: str = ""
     altered: list[str] = field(default_factory=list)  # Ids of changed or deleted locked cells.
@@ -122,7 +122,7 @@ def _read_cached(path: Path, key: str) -> Progress | None:
     stored: Mapping[str, Any] = cache.read(path, key) or {}
     try:
         tasks = [Task(**each | {"state": State(each["state"])}) for each in stored["tasks"]]
-        entry = contents.LessonInfo(**stored["entry"])
+        entry = lesson_info.LessonInfo(**stored["entry"])
         return Progress(**{**stored, "path": path, "entry": entry, "tasks": tasks})
     except (LookupError, TypeError, ValueError):
         return None
@@ -143,7 +143,7 @@ def _blank_progress(lesson: Lesson, path: Path) -> Progress:
         for cell in lesson.cells
         if cell in names or cell.role is Role.WRITTEN or (cell.is_editable and cell.points)
     ]
-    return Progress(lesson.name, path, contents.lesson_info(lesson), tasks)
+    return Progress(lesson.name, path, lesson_info.lesson_info(lesson), tasks)
 
 
 def _rebuild(lesson: Lesson, progress: Progress) -> RebuiltNotebook | None:

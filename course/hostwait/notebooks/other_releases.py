@@ -70,7 +70,7 @@ def note_missing(
     result: RebuiltNotebook,
 ) -> None:
     """Record each question that the notebook lacks, since a later release may have added it."""
-    cause = "The notebook does not have it, so it may be of a release from before it was added."
+    cause = "It is not in the notebook, which may have been handed out before it was added."
     # All blank answers look the same, so one counts as present only if its id matches.
     seen = {
         cell

@@ -1,4 +1,4 @@
-"""Rules for operators that may move a value between host and device without an explicit copy."""
+"""Rules for operators that may hide a copy of a value, and for those that fit no other module."""
 
 from hostwait.rules.rule import (
     IN_BUILDS,

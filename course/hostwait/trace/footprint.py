@@ -34,6 +34,6 @@ class Footprint(NamedTuple):
     parts: dict[MemoryPurpose, int]
     holders: tuple[Holder, ...]  # The largest first.
     ran_out: bool  # Whether an allocation failed. The program may have caught the error.
-    is_known: bool = True  # False if a placeholder chose a branch, or a shape with no worst case.
+    is_known: bool = True  # False if the peak depends on values that only a GPU would have.
     is_worst_case: bool = False  # Whether a placeholder mask was assumed to select every element.
     at_failure: Footprint | None = None  # The same figures at the last failed allocation.

@@ -196,8 +196,8 @@ def test_the_filter_stands_in_for_an_old_landlock(tmp_path, targets):
     (tmp_path / "file").write_text("kept")
     script = f"""
 import json, os
-from hostwait.runner.sandbox import kernel, seccomp
-kernel.drop_privileges()
+from hostwait.runner.sandbox import seccomp, syscalls
+syscalls.drop_privileges()
 seccomp.restrict(landlock=1)
 def works(call, *arguments):
     try:

@@ -70,7 +70,7 @@ class GradeRow:
     record: GradingRecord | None = None
     accepted: bool = False  # True if it is `graded` because the instructor accepted a review.
     late: bool = False
-    handed_in: datetime | None = None
+    handed_in: datetime | None = None  # In UTC. None if unknown, or if the work has no score.
     scores: dict[str, float | None] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     points: dict[str, float] = field(default_factory=dict)  # Each cell's maximum points.

@@ -7,9 +7,9 @@ import platform
 import sys
 from pathlib import Path
 
-from hostwait.runner.sandbox import kernel, landlock, seccomp, signals
-from hostwait.runner.sandbox.kernel import die_with_parent
+from hostwait.runner.sandbox import landlock, seccomp, signals, syscalls
 from hostwait.runner.sandbox.paths import Readable, readable
+from hostwait.runner.sandbox.syscalls import die_with_parent
 
 __all__ = ["Readable", "confine", "die_with_parent", "readable", "unavailable"]
 
@@ -27,7 +27,7 @@ def unavailable() -> str | None:
 
 def confine(allowed: Readable, folder: Path, grader: int) -> None:
     """Limit this process to reading `allowed`, and writing in `folder` and to the pipe `grader`."""
-    kernel.drop_privileges()
+    syscalls.drop_privileges()
     landlock.restrict(allowed, folder)
     seccomp.restrict(landlock.version())
     if landlock.version() < 6:

@@ -5,8 +5,8 @@ import stat
 import struct
 from pathlib import Path
 
-from hostwait.runner.sandbox.kernel import call
 from hostwait.runner.sandbox.paths import Readable
+from hostwait.runner.sandbox.syscalls import call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1

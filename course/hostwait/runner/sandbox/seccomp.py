@@ -7,7 +7,7 @@ import platform
 import socket
 import struct
 
-from hostwait.runner.sandbox.kernel import call
+from hostwait.runner.sandbox.syscalls import call
 
 # For each architecture: its AUDIT_ARCH code, and its column in the tables of call numbers below.
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}

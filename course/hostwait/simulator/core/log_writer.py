@@ -160,7 +160,7 @@ class LogWriter:
 
 
 def findings_without(kind: FindingKind, site: Site, traces: list[Trace]) -> list[list[Finding]]:
-    """The lists of findings that have none of this kind on this line."""
+    """Returns the `findings` of each trace that does not list this kind for this line yet."""
     return [
         trace.findings
         for trace in traces

@@ -1,4 +1,4 @@
-"""The course's table of contents, read from the lessons themselves."""
+"""A lesson's title, part, question and length, as the start page lists them."""
 
 import re
 import tomllib
