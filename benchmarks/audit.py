@@ -1,7 +1,9 @@
-"""What replay and ranking add to an audit, and how they grow: python benchmarks/audit.py
+"""Measures the time that replay and ranking add to an audit, and how it grows with the trace.
 
-Times are CPU times on one thread. The programs use the smallest operators, on which the simulator
-is quickest and the ranking's share is largest.
+Run it with: python benchmarks/audit.py
+
+Times are CPU times on one thread. The programs use the smallest operators. The simulator is fastest
+on those, so the ranking takes its largest share of the time.
 """
 
 import argparse
@@ -19,7 +21,7 @@ from hostwait.trace.replay import replay
 from hostwait.trace.run import AuditedRun, Process
 from hostwait.trace.trace import Trace
 
-PROGRAMS = {  # Launches between two waits, and lines that wait.
+PROGRAMS = {  # Each value is (launches between two waits, number of source lines that wait).
     "a wait every 50 launches, on 3 lines": (50, 3),
     "a wait every 50 launches, on 100 lines": (50, 100),
     "a wait after every launch, on 10 lines": (1, 10),
@@ -46,7 +48,7 @@ def rank(trace: Trace) -> str:
 
 
 def lengthened(trace: Trace, launches: int) -> Trace:
-    """One step of the trace, over and over."""
+    """Returns a longer trace, made by repeating one step."""
     entries = list(trace.log)
     first, second = islice(
         (n for n, entry in enumerate(entries) if isinstance(entry, OptimizerStep)), 2

@@ -1,8 +1,8 @@
-"""Makes an exam for a class and grades it, beside as many submissions of lesson 8.
+"""Times making and grading an exam, and compares that with grading lesson 8 for the same class.
 
     python benchmarks/exams.py [--size 300]
 
-Half of the class hands in its key's answers. The other half hands in a neighbour's.
+Half of the students submit the answers in their own key. The others submit a neighbour's answers.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def hand_in(course: Path, student: str, author: str) -> None:
 
 
 def questions(course: Path, student: str) -> tuple[str, ...]:
-    """What a paper asks, less its name and code."""
+    """Returns the questions of a student's paper, without the paper's name and code."""
     cells = notebook(course, "papers", student)["cells"]
     texts = ("".join(cell["source"]) for cell in cells if cell["id"].endswith(("prompt", "slow")))
     return tuple(text.rpartition(".*")[2] for text in texts)

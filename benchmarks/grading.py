@@ -26,7 +26,7 @@ from nbgrader.api import Gradebook
 ROOT = Path(__file__).parents[1]
 LESSON = "08_total_loss"
 
-# The least that running these answers and tests can cost: no repairs, shell, sandbox or files.
+# A lower bound on the time: runs answers and tests with no repairs, shell, sandbox or files.
 BARE = """
 import json, os, sys, time
 from hostwait.runner.worker.process import preload
@@ -57,7 +57,9 @@ class Cost(NamedTuple):
 
 
 def measure(folder: Path, *commands: list[str], stdin: str = "") -> Cost:
-    """Peak memory is resident memory, sampled. Pages that forks share count once for each."""
+    """Measures a run. Peak memory is sampled resident memory, so a page that forked processes share
+    is counted once for each process.
+    """
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     began, before = time.perf_counter(), os.times()
     grader = together = 0
@@ -138,7 +140,9 @@ def needed_cells(answers: dict[str, str]) -> list[str]:
 
 
 def scaled_up(cost: Cost, sample: int, size: int, folder: Path) -> Cost:
-    """Stock nbgrader takes submissions one at a time. Its two start-ups are counted once."""
+    """Extrapolates stock nbgrader's time. It grades submissions one at a time, and its two
+    start-ups are counted only once.
+    """
     if sample >= size:
         return cost
     start = measure(folder, *[["-m", "nbgrader", "--version"]] * 2)

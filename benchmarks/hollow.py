@@ -1,7 +1,9 @@
-"""What the hollow runtime costs on a Llama of 8 billion parameters, as ratios in one run.
+"""Measures the hollow runtime's overhead on a Llama of 8 billion parameters.
 
 Run it with the Python that has torch's CUDA build: PYTHONPATH=course python benchmarks/hollow.py
-Times are CPU times. Each side has a process of its own, builds the model and takes three steps.
+
+Results are ratios of CPU times from one run. Each variant runs in its own process, builds the model
+and takes three steps.
 """
 
 import resource
@@ -78,7 +80,7 @@ def importing() -> float:
 
 
 def on_hollow(sizes: list[tuple[int, int]]) -> tuple[list[float], int]:
-    """The time for each width and batch, and the most RAM used. Models start on the host."""
+    """Returns the time for each width and batch size, and the peak RAM. Models start on the CPU."""
     times = []
     for width, batch in sizes:
         with hollow.session.devices(1, 4 << 40), hollow.session.recording(Trace()):
@@ -87,7 +89,7 @@ def on_hollow(sizes: list[tuple[int, int]]) -> tuple[list[float], int]:
 
 
 def on_fake_tensors() -> float:
-    # Backward on fake CUDA tensors needs a device. This one has none of our wrappers.
+    # Backward on fake CUDA tensors needs a device, so start the runtime without our wrappers.
     from hostwait.hollow.driver import build, runtime
 
     runtime.Runtime(build.built())

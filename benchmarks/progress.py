@@ -1,6 +1,6 @@
-"""Times `hostwait check` on a finished course, first and when unchanged, against `import torch`.
+"""Times `hostwait check` on a finished course, and compares it with `import torch`.
 
-python benchmarks/progress.py
+It times the first run, and a second run with nothing changed: python benchmarks/progress.py
 """
 
 import os
@@ -29,7 +29,7 @@ def finish(course: Path) -> None:
 
 
 def seconds(*arguments: str) -> tuple[float, float]:
-    """By the clock, and of processor time."""
+    """Returns the wall-clock time and the CPU time."""
     start, used = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start, sum(os.times()[2:4]) - used

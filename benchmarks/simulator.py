@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import hostwait
 
-STEPS = 10  # In one round.
+STEPS = 10  # Steps in one round.
 ROUNDS = 15
 
 Step = Callable[[], None]

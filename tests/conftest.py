@@ -1,3 +1,5 @@
+"""Settings and fixtures that all the tests share."""
+
 import gc
 import os
 import shutil
@@ -13,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 QUICK = str(ROOT / "tests" / "quick")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), QUICK]))
 
-# pytest has read these by now. Some tests start a pytest of their own, which they would not fit.
+# pytest has already read these. They would be wrong for tests that start their own pytest.
 os.environ.pop("PYTEST_ADDOPTS", None)
 
 # A shell's background job ignores Ctrl+C, and so would every process that a test interrupts.
@@ -22,7 +24,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_the_developers_own_work(tmp_path_factory):
-    """No test fills the developer's cache, or notices their editor or their Jupyter servers."""
+    """Isolates tests from the developer's cache, editor and Jupyter servers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOSTWAIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path_factory.mktemp("runtime")))
@@ -34,7 +36,7 @@ def _away_from_the_developers_own_work(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def _short_collections():
-    """Spares each later collection of garbage a walk through torch and thousands of test items."""
+    """Speeds up garbage collection, by excluding torch's objects and thousands of test items."""
     gc.collect()
     gc.freeze()
 
@@ -79,7 +81,11 @@ def page():
 
 @pytest.fixture(autouse=True)
 def distributions_check_their_arguments():
-    """A process's first torch.compile turns that off for good, and other tests count its waits."""
+    """Keeps argument validation on in torch.distributions.
+
+    The first torch.compile in a process turns it off permanently, and other tests count the waits
+    that it causes.
+    """
     yield
     if distributions := sys.modules.get("torch.distributions"):
         distributions.Distribution.set_default_validate_args(True)

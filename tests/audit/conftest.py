@@ -1,3 +1,5 @@
+"""Fixtures that run `hostwait audit` on a script."""
+
 import atexit
 import json
 import multiprocessing.util
@@ -14,7 +16,7 @@ from hostwait.cli import main
 
 
 def _command(args):
-    atexit._clear()  # The audit runs exit handlers, and these are pytest's.
+    atexit._clear()  # The audit runs exit handlers, and must not run those of pytest.
     atexit.register(multiprocessing.util._exit_function)
     for number, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)

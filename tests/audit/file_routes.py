@@ -1,4 +1,7 @@
-"""Ways in which a program changes files. Each checks that the program sees its own change."""
+"""Functions that each change files in a different way, to test the audit's file protection.
+
+Each one also checks that the program sees its own change.
+"""
 
 import ctypes
 import glob

@@ -1,4 +1,4 @@
-"""A report opens with the most serious thing that was found, and no remedy adds a race."""
+"""Tests that a report starts with the most serious problem, and that no advice adds a race."""
 
 import textwrap
 from pathlib import Path
@@ -22,7 +22,7 @@ for step in range(5):
 WAIT = "torch.cuda.synchronize()"
 ON_SIDE = "with torch.cuda.stream(side): x.add_(1)"
 BACK = "torch.cuda.current_stream().wait_stream(side)"
-# The wait of each loop is on line 7, and the loop has a race without it.
+# Each loop waits on line 7. Removing that wait would cause a race.
 GUARDED = {
     "two streams": (["x.mul_(2)", WAIT, ON_SIDE, BACK], "wait_stream()"),
     "a read between two streams": (["x.mul_(2)", "x.sum().item()", ON_SIDE, BACK], "After that:"),

@@ -1,4 +1,4 @@
-"""Steps, the gates that count by them, and the ways in which a gate could pass by accident."""
+"""Tests step detection, the gates (pass/fail limits) per step, and that none passes by accident."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from hostwait.cli import main
 
-STORED = Path(__file__).with_name("stored")  # Written by 57ef4a8, for `training()`.
+STORED = Path(__file__).with_name("stored")  # Written by commit 57ef4a8, for `training()`.
 PER_STEP = ["--max-waits-per-step", "1"]
 
 

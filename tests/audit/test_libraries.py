@@ -90,7 +90,7 @@ FIT = LIGHTNING.replace(
     ("library", "source"), [("transformers", TRAINER), ("lightning", FIT)], ids=["trainer", "fit"]
 )
 def test_a_trainers_own_lines_are_named_and_counted_by_step(audit_script, library, source):
-    pytest.importorskip(library)  # Once, for both runs.
+    pytest.importorskip(library)  # Imported here once, so that both runs can reuse it.
     counts = []
     for steps in (7, 12):
         options = ["--baseline", "short.json"] if counts else []

@@ -22,7 +22,7 @@ def launch(at, start, length, call="cudaLaunchKernel", work=("kernel", "gemm"), 
 
 
 def read(at, until, op="aten::item", rocm=False):
-    """A value is read, and arrives just before `until`."""
+    """Returns the profiler events of a read from the GPU that ends just before `until`."""
     copy = ("gpu_memcpy", "CopyDeviceToHost" if rocm else "Memcpy DtoH (Device -> Pinned)")
     operator = event("cpu_op", op, at, until - at)
     if rocm:
@@ -35,7 +35,7 @@ def read(at, until, op="aten::item", rocm=False):
 
 
 def steps(count, mark="ProfilerStep#{}", rocm=False):
-    """Each has three cheap waits, 5 ms on the device, a wait for that, and 4 ms on the host."""
+    """Builds steps of three cheap waits, 5 ms of GPU work, a wait for it, and 4 ms of CPU work."""
     events = []
     for step in range(count):
         at = step * 9200

@@ -1,3 +1,5 @@
+"""Tests the audit's HTML report: its size, navigation and timeline."""
+
 import random
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +18,7 @@ READ = Cause(WaitKind.SCALAR_READ, "item", Site("train.py", 9, "seen = loss.item
 
 
 def training(steps, kernels, slow):
-    """Every time is different, as in a measured trace, so that the page compresses badly."""
+    """Builds a trace whose times all differ, as measured ones do, so the page compresses badly."""
     dice, log = random.Random(0), Log()
     for step in range(1, steps + 1):
         log.extend(

@@ -1,3 +1,5 @@
+"""Tests reading, auditing and exporting profiler traces."""
+
 import gzip
 import json
 import re

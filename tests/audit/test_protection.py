@@ -1,4 +1,4 @@
-"""An audit leaves the user's files as they were, whatever writes and however the run ends."""
+"""Tests that an audit never changes the user's files, however the program writes or ends."""
 
 import json
 import os
@@ -151,7 +151,7 @@ ENDINGS = {
         *(pytest.param(n, e, marks=pytest.mark.trial) for n, e in enumerate([*ENDINGS] * 2, 2)),
     ],
 )
-def test_no_route_and_no_ending_changes_a_file(machine, user, seed, ending):
+def test_no_file_changes_however_the_program_writes_or_ends(machine, user, seed, ending):
     if user == "root" and os.geteuid():
         pytest.skip("the tests do not run as root")
     if user == "ordinary":
@@ -164,7 +164,7 @@ def test_no_route_and_no_ending_changes_a_file(machine, user, seed, ending):
         folder = machine.files / chance.choice(PLACES) / f"run-{number}"
         file_routes.fill(folder)
         source += f"file_routes.run(file_routes.{route.__name__}, {str(folder)!r})\n"
-    # With a mount below it, an ordinary user's working folder cannot be overlaid as a whole.
+    # An ordinary user cannot put one overlay on a working folder that has a mount inside it.
     file_routes.fill(machine.project)
     source += "file_routes.run(file_routes.shell_copy, '.'); os.remove('results.txt')\n"
     source += "os.makedirs('new/run'); open('new/run/model.pt', 'w').write('zeros')\n"

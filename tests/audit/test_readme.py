@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def commands(start, folder):
-    """The arguments of each command that begins with `start`. `folder` gets their files."""
+    """Returns the arguments of each command that begins with `start`, and puts the files that those
+    commands need in `folder`.
+    """
     shutil.copytree(ROOT / "examples", folder / "examples")
     lines = re.findall(rf"^{start} (audit .*)", (ROOT / "README.md").read_text("utf-8"), re.M)
     assert lines

@@ -1,4 +1,4 @@
-"""A predicted saving is held to what removing the wait really saves."""
+"""Tests that a predicted saving matches the time that removing the wait really saves."""
 
 import random
 

@@ -1,3 +1,5 @@
+"""Tests auditing a Python script on the simulator."""
+
 import json
 import signal
 import subprocess

@@ -1,4 +1,4 @@
-"""The ways in which people start programs."""
+"""Tests auditing programs that start in different ways: modules, notebooks, torchrun, pytest."""
 
 import json
 import os
@@ -217,7 +217,7 @@ def test_a_child_does_not_wait_for_a_thread_of_its_parent(tmp_path):
             print(child.exitcode)
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(source))
-    # A new interpreter, as the order in which the fork's hooks are registered matters.
+    # Uses a new interpreter, because the order in which fork hooks are registered matters.
     command = [sys.executable, "-m", "hostwait", "audit", "--max-waits", "3", "train.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()[:3]) == (0, ["0"] * 3), done.stderr

@@ -29,7 +29,7 @@ read()
 
 @pytest.fixture
 def audit(audit_script):
-    """Gives the children's exit codes, the number of waits, and the gate's objections."""
+    """Returns the children's exit codes, the number of waits, and why the gate failed."""
 
     def run(source):
         done = audit_script(PARENT + textwrap.dedent(source), options=["--max-waits", "9"])
@@ -45,8 +45,8 @@ def test_a_child_that_has_only_just_been_forked(audit):
 
 
 def test_a_child_that_sleeps_through_the_signal(audit):
-    # A signal that another thread takes leaves the main one asleep, just as one does that comes
-    # in the instant before it sleeps. A pool's workers meet that about once in a hundred pools.
+    # If another thread receives the signal, the main thread keeps sleeping. The same happens when a
+    # signal arrives just before the main thread sleeps, as it does in about one worker pool in 100.
     source = """
         def signal_this_thread():
             time.sleep(0.5)

@@ -1,4 +1,7 @@
-"""Trackers and the Hub's client send nothing, even if the program names their server."""
+"""Tests that experiment trackers and the Hugging Face Hub client send nothing during an audit.
+
+This holds even if the program sets the address of their server.
+"""
 
 import json
 import os

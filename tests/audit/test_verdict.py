@@ -1,4 +1,4 @@
-"""A limit passes only when the waits are known."""
+"""Tests that a limit on waits passes only if the audit could see all the waits."""
 
 import subprocess
 import sys
@@ -32,7 +32,7 @@ def test_a_device_chosen_before_the_block_fails(work):
         work(x)
 
 
-def test_a_stray_launch_does_not_vouch_for_training_on_the_host(x):
+def test_training_on_the_host_fails_despite_one_unrelated_launch(x):
     weight = torch.ones(2, requires_grad=True)
     optimizer = torch.optim.SGD([weight], lr=0.1)
     with pytest.raises(AssertionError, match="stayed on the host"), hostwait.limit_waits(0):

@@ -1,3 +1,5 @@
+"""Tests counting the reads of tensor values."""
+
 import contextlib
 
 import pytest

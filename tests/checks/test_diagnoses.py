@@ -99,7 +99,7 @@ def test_an_operator_that_torch_lacks_is_not_a_blank():
     assert diagnosis(answer, "checks.call(f, x)").reason == "raised"
 
 
-def test_a_test_neither_feels_nor_leaves_global_state():
+def test_a_test_neither_depends_on_nor_changes_global_state():
     answer = "def f():\n    torch.set_default_dtype(torch.float64)"
     state = torch.get_rng_state()
     assert diagnosis(answer, "torch.rand(3); checks.call(f)").reason == "global-state"

@@ -107,7 +107,7 @@ def test_a_decorated_blank_that_a_given_cell_calls_is_not_attempted(decorator):
 
 
 def test_an_unclosed_bracket_is_a_syntax_error_in_every_python():
-    class _IncompleteInputError(SyntaxError):  # As Python 3.13 has it.
+    class _IncompleteInputError(SyntaxError):  # The class that Python 3.13 raises.
         pass
 
     error = _IncompleteInputError("incomplete input", ("cell", 1, 8, "x = f(1"))

@@ -1,4 +1,4 @@
-"""A beginner's slips, in an IPython shell that runs cells as a notebook's kernel does."""
+"""Tests beginners' mistakes, in an IPython shell that runs cells as a notebook's kernel does."""
 
 import json
 
@@ -27,7 +27,7 @@ def shell(tmp_path, monkeypatch):
 
 
 def verdict(shell, *answers):
-    """The test's failure, if any, after the answer cell has run with each of these in it."""
+    """Runs each answer in the answer cell, then the test cell. Returns the test's error or None."""
     for answer in answers:
         shell.run_cell(answer, store_history=True, cell_id="answer")
     return shell.run_cell(TEST, store_history=True, cell_id="test").error_in_exec
@@ -56,7 +56,7 @@ def test_a_renamed_answer_does_not_pass_on_the_strength_of_the_old_one(shell):
     assert "no longer does" in str(verdict(shell, RIGHT, RIGHT.replace("match", "macth")))
 
 
-def test_a_scratch_function_named_like_a_method_is_of_no_account(shell):
+def test_a_scratch_function_named_like_a_method_is_ignored(shell):
     assert verdict(shell, "def item(): pass", RIGHT) is None
 
 

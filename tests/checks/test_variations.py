@@ -78,7 +78,7 @@ def test_an_unknown_variation_lists_the_known():
         checks.test("f", vary="gpu halve")
 
 
-def test_a_case_is_named_while_its_turn_lasts():
+def test_a_case_is_named_only_while_it_runs():
     body = """for n in checks.cases({"one": 1, "nothing": 0}):
     checks.call(f, n)
 checks.require(False, "ended")"""

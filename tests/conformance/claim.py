@@ -1,4 +1,4 @@
-"""A claim: a small program, and what CUDA does with it. docs/conformance.md has the manual."""
+"""Defines a claim: a small program, and what CUDA does with it. See docs/conformance.md."""
 
 import gc
 import hashlib
@@ -25,9 +25,12 @@ def digest(text: str) -> str:
 
 @dataclass(frozen=True)
 class Claim:
-    """`setup` runs unobserved, and then `statement`, with torch, nn, F and device in scope.
+    """A program and its expected behaviour on both sides: the simulator and the CUDA build.
 
-    A figure left as None is not claimed. One given as `...` is whatever the CUDA build says. The
+    `setup` runs first and is not measured. Then `statement` runs. Both can use torch, nn, F and
+    device.
+
+    A figure that is None is not checked. A figure that is `...` must equal the CUDA build's. The
     two sides must always agree on whether the statement waits, on whether it raises, and on the
     variable `answer` if it sets one.
     """
@@ -45,7 +48,7 @@ class Claim:
 
     @property
     def key(self) -> str:
-        """Changes with the program, so that a verdict cannot outlive it."""
+        """A hash of the program, so that a stored result is not used after the program changes."""
         return digest(repr((self.setup, self.statement, self.warm)))
 
     def run(self, side: Side) -> dict[str, Outcome]:
@@ -60,8 +63,8 @@ class Claim:
         statement = compile(textwrap.dedent(self.statement), "<statement>", "exec")
         torch.manual_seed(0)
         exec(compile(textwrap.dedent(self.setup), "<setup>", "exec"), scope)
-        # Garbage that is freed in the statement would hide some of its peak. And a dead graph's
-        # memory, once collected, costs the CUDA build a wait in the next `empty_cache()`.
+        # Garbage that is freed during the statement would hide part of its peak memory. Also, after
+        # an unused graph is collected, the CUDA build waits in the next `empty_cache()`.
         if self.peak is not None or side is CUDA_BUILD:
             gc.collect()
         outcome = side.observe(lambda: exec(statement, scope))[0]
@@ -69,7 +72,7 @@ class Claim:
         return outcome
 
     def faults(self, found: Outcome) -> list[str]:
-        """Where the claim is not what was found."""
+        """Lists the ways in which the observed outcome differs from the claim."""
         if self.error is not None:
             fits = found.error and re.search(self.error, found.error)
             return [] if fits else [f"raises {found.error or 'nothing'}, not /{self.error}/"]
@@ -83,7 +86,7 @@ class Claim:
         ]
 
     def differences(self, simulated: Outcome, verdict: Outcome) -> list[str]:
-        """Where the simulator is not the CUDA build, in what this claim is about."""
+        """Lists how the simulator differs from the CUDA build in what this claim checks."""
         if self.error is not None and verdict.error:
             return self.faults(simulated)
         figures = [

@@ -1,4 +1,7 @@
-"""What the two sides are not compared on, and why. docs/conformance.md lists the same."""
+"""Lists what is left out when the simulator is compared with the CUDA build, and why.
+
+docs/conformance.md has the same list.
+"""
 
 _SORTS = "For long rows, `mode` searches with Thrust kernels, and the host uses what they found."
 _EIGHT_BIT = "It needs a card that multiplies 8-bit floats, and the CPU has no samples of it."

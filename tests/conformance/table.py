@@ -46,14 +46,14 @@ class Case:
     waits: tuple[str, ...] = ()  # The kinds that the simulator lists, in order.
     error: str | None = None  # A pattern for the message, if CUDA refuses the statement.
     unknown: bool = False
-    supported: bool = True  # By the simulator. CUDA runs the case either way.
+    supported: bool = True  # Whether the simulator supports it. CUDA runs the case either way.
     changed: bool = False  # It waits in some versions of torch and not in others.
 
     def __str__(self):
         return f"{self.setup} | {self.statement}" if self.setup else self.statement
 
     def claim(self):
-        """What the case says of CUDA."""
+        """Converts the case to a claim about CUDA."""
         return Claim(
             str(self),
             self.statement,

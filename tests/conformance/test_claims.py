@@ -44,5 +44,5 @@ def test_only_what_is_claimed_must_agree(figures, found, agrees):
     assert (Claim("name", "pass", **figures).differences(found, verdict) == []) == agrees
 
 
-def test_an_unknown_is_no_agreement():
+def test_an_unknown_outcome_does_not_count_as_agreement():
     assert Claim("name", "pass").differences(Outcome(unknown=True), Outcome())

@@ -1,4 +1,4 @@
-"""The claims about torch.cuda leave out no public function, and list only true differences."""
+"""Tests that the claims cover all of torch.cuda, and that each listed difference still exists."""
 
 import re
 

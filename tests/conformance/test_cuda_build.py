@@ -1,7 +1,7 @@
-"""Searches the machine code of a CUDA build of torch for functions that stop the host.
+"""Searches the machine code of torch's CUDA build for functions that make the host wait.
 
-A rule can only be wrong about an operator that somebody thought of. This finds the others, and
-needs no GPU. Run it with `-m trial` before supporting a new version of torch.
+The other tests cover only operators that somebody thought of. This one finds the rest, and needs no
+GPU. Run it with `-m trial` before supporting a new version of torch.
 """
 
 import re

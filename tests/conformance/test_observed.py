@@ -1,4 +1,4 @@
-"""A wait that was seen gets the rule that the simulator would have applied."""
+"""Tests that an observed wait is explained by the same rule that the simulator would apply."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The table of rules leaves nothing out, and the reference page says what the table says."""
+"""Tests that the table of rules is complete, and that the reference page matches it."""
 
 import subprocess
 import sys
@@ -26,7 +26,10 @@ OTHER_BACK_ENDS = (
 
 @pytest.fixture(scope="module")
 def operators():
-    """Every ATen overload with a kernel of its own. The others arrive in pieces."""
+    """Every ATen overload that has its own kernel.
+
+    The rest are composite: PyTorch splits them into these before the simulator sees them.
+    """
     found = []
     for qualified in torch._C._dispatch_get_all_op_names():
         namespace, _, full_name = qualified.partition("::")

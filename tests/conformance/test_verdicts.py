@@ -35,8 +35,12 @@ def test_the_cases_say_what_the_cuda_build_did():
     assert wrong == {}
 
 
-def test_no_rule_names_a_judge_that_could_not_have_passed_it():
-    """With a case for every rule and a verdict on every case, the others have passed."""
+def test_rules_that_the_cuda_build_cannot_check_cite_only_the_source():
+    """A rule that the CUDA build could not check must give the source code as its evidence.
+
+    The remaining rules are checked elsewhere: every rule has a case, and every case has a stored
+    result from the CUDA build.
+    """
     judged = version_of(STORED["cases"].torch)
     beyond = [rule for rule in ALL_RULES if rule.unknown or not rule.applies_to(judged)]
     assert {rule.level for rule in beyond} == {EvidenceLevel.SOURCE}
@@ -55,7 +59,7 @@ def compare_operators(names):
     return tally["agree and wait"], tally["agree and do not wait"]
 
 
-def test_a_share_of_the_operators_agree():
+def test_a_sample_of_the_operators_agree():
     subjects = STORED["operators"].subjects
     notable = [n for n in subjects if any(c.waits or c.error for c in subjects[n].values())]
     share = random.Random(0).sample(sorted(set(subjects) - set(notable)), 30)

@@ -1,4 +1,7 @@
-"""What the CUDA build did, as stored in verdicts/: a file for a suite, and a line for a subject."""
+"""Reads and writes verdicts, which are the stored results of runs on the CUDA build.
+
+The folder verdicts/ has one file for each suite, and one line for each subject tested.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -15,7 +18,7 @@ FORMAT = 1
 @dataclass
 class Verdicts:
     suite: str
-    torch: str = ""  # The version that gave them.
+    torch: str = ""  # The version of torch that produced the results.
     subjects: dict[str, dict[str, Outcome]] = field(default_factory=dict)  # By name, then by call.
 
     @classmethod

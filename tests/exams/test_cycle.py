@@ -64,7 +64,7 @@ def sat(made, tmp_path_factory):
     hall.collect("cy", hall.paper("ann").write(**hall.answers_of("ann")).strip())
     hall.collect("di", hall.paper("di").write(**hall.answers_of("ann")))
     hall.collect("ed", hall.paper("ed"))
-    # Whatever is upgraded, a paper is graded by its key.
+    # A paper is graded by its stored key, even after an upgrade.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kinds, "KINDS", {})
         (hall.root / "exams" / EXAM / "secret").unlink()
@@ -292,7 +292,7 @@ def test_the_printed_papers_fit_the_page_and_start_on_their_own_sheets(made, pag
     page.emulate_media(media="print")
     assert page.locator("article").count() == 5 and page.locator(".answer").count() == 20
     heights = page.locator("section").evaluate_all("all => all.map(each => each.offsetHeight)")
-    assert max(heights) < 247 / 25.4 * 96  # What a US Letter sheet holds inside the margins.
+    assert max(heights) < 247 / 25.4 * 96  # The height of a US Letter sheet inside the margins.
     assert page.locator("pre").evaluate_all("all => all.every(x => x.scrollWidth <= x.clientWidth)")
 
 

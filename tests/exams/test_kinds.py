@@ -22,7 +22,7 @@ def seeds(few):
 
 
 def last_lesson(kind, seed):
-    """Mostly the whole course, and sometimes as little as the kind needs."""
+    """Chooses the last lesson covered: usually the final one, sometimes the earliest possible."""
     return KINDS[kind].lessons[0] if seed % 3 == 2 else 20
 
 
@@ -56,7 +56,7 @@ def test_a_repair_earns_everything_and_the_program_as_given_nothing(kind, seeds)
         halfway, budget = sitting.tests
         if seed < 100:
             assert sitting.earned(sitting.model) == 8, sitting.failure
-        else:  # What meets the budget is more than halfway.
+        else:  # An answer that meets the budget also passes the halfway test.
             sitting.tests = [budget]
             assert sitting.earned(sitting.model) == 5, sitting.failure
         sitting.tests = [halfway]
@@ -103,7 +103,7 @@ def test_the_spelling_of_an_answer_costs_nothing(kind, spell):
 @pytest.mark.parametrize("loop", ["training", "evaluation", "decoding"])
 @pytest.mark.parametrize("draws", [4, pytest.param(150, marks=pytest.mark.trial)])
 def test_every_fault_of_a_repair_waits_and_most_draws_are_kept(loop, draws):
-    """Avoids `question`, whose silent retries would hide a piece that does not wait."""
+    """Does not call `question`, whose silent retries would hide a fault that causes no wait."""
     kept = []
     for seed in range(draws):
         with contextlib.suppress(repairs.OneSided):
@@ -130,13 +130,13 @@ def test_repairs_hold_most_of_the_points_of_any_paper(count):
 @pytest.mark.parametrize("kind", REPAIRS)
 @pytest.mark.parametrize("draws", [2, pytest.param(200, marks=pytest.mark.trial)])
 def test_a_decision_cannot_be_repaired_by_fixing_its_outcome(kind, draws):
-    """The visible test's data take both ways at each `if` on a device value."""
+    """The visible test's data must take both branches of each `if` on a device value."""
     unnoticed = []
     for seed in range(draws):
         sitting = Sitting(kind, seed)
         faulty, steps = sitting.item.code(sitting.question.faulty), sitting.question.steps
         for line in re.findall(r"`(if .*?:)`", sitting.question.explanation):
-            # Masking with nothing is harmless, so there `if True:` is a right repair.
+            # An empty mask changes nothing, so in that case `if True:` is a correct fix.
             for fixed in ("if False:", "if True:")[: 2 - ("finished.any" in line)]:
                 names = dict(sitting.given)
                 run(faulty.replace(line, fixed), names)

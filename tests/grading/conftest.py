@@ -1,3 +1,5 @@
+"""Fixtures for the grading tests: a tiny course and a shared runner."""
+
 import pytest
 
 from grading.courses import FLAGS, Classroom, tiny_lesson

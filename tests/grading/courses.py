@@ -60,7 +60,7 @@ def check(name, visible, hidden, points=1):
 
 
 def tiny_lesson():
-    """Worth 4 points by tests and 2 by hand. It imports no torch, so it grades in a moment."""
+    """A lesson with 4 autograded and 2 manual points. It imports no torch, so it grades quickly."""
     cells = [
         cell("# A tiny lesson", "title", "markdown"),
         cell("import math", "setup"),
@@ -228,13 +228,13 @@ class Classroom:
         self.hostwait("collect", self.lesson, "download.zip")
 
     def uploaded(self):
-        """The scores that would go back to Canvas, where the lesson is out of 6."""
+        """Returns the scores to upload to Canvas, where the lesson is worth 6 points."""
         self.hostwait("export", self.lesson, "--to", "canvas")
         lines = list(csv.reader(io.StringIO(self.stdout.lstrip("\ufeff"))))[2:]
         return {line[3]: float(line[5]) for line in lines if line[5]}
 
     def press(self, button, *student):
-        """What one of Formgrader's buttons does."""
+        """Does the same as pressing one of Formgrader's buttons."""
         course = self.course
         buttons = NbGraderAPI(course.directory, config=course.config)
         return getattr(buttons, button)(self.lesson, *student)
@@ -264,7 +264,7 @@ class Classroom:
         return (self.folder(student, "feedback") / f"{self.lesson}.html").read_text("utf-8")
 
     def mark(self, student, name, comment=None, **fields):
-        """What a click in Formgrader does."""
+        """Gives a manual mark, as a click in Formgrader does."""
         with self.course.gradebook() as gradebook:
             where = (name, self.lesson, self.lesson, student)
             if comment:

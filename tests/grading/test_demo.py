@@ -100,7 +100,7 @@ def formgrader(demo, tmp_path):
 @pytest.mark.trial
 def test_a_mark_given_in_formgrader_survives_a_regrade(demo, formgrader, page):
     address, token = formgrader
-    # Formgrader asks a CDN for MathJax, and marks well enough without it.
+    # Formgrader requests MathJax from a CDN, but marking works without it.
     page.route("**/mathjax/**", lambda route: route.abort())
     with demo.course.gradebook() as gradebook:
         submission = gradebook.find_submission_notebook(LESSON, LESSON, "uploads-a-zero").id

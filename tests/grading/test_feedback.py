@@ -1,4 +1,4 @@
-"""What a marker writes, as the learner's page shows it."""
+"""Tests how a marker's comments and marks appear on the learner's feedback page."""
 
 import pytest
 

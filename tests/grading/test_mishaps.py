@@ -1,4 +1,4 @@
-"""Kills, a full disk, a second grader, a busy machine and files that are too big."""
+"""Tests grading with killed processes, a full disk, a second grader, high load and huge files."""
 
 import glob
 import os
@@ -37,7 +37,7 @@ def enrol(room, students):
 
 
 def everything(room):
-    """All that grading leaves behind."""
+    """Returns everything that grading has written."""
     made = [path for step in ("autograded", "feedback") for path in (room.root / step).rglob("*")]
     written = {path.relative_to(room.root): path.is_file() and path.read_bytes() for path in made}
     return room.current_rows(), written

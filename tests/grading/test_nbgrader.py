@@ -25,7 +25,7 @@ TELLS_ALL = (
 
 @pytest.fixture(scope="module")
 def both(tiny_template, tmp_path_factory):
-    """One class, graded by plain nbgrader and by hostwait."""
+    """One class, graded twice: by plain nbgrader and by hostwait."""
     folder = tmp_path_factory.mktemp("both")
     plain = tiny_template.copy_to(folder / "plain")
     warns = "import warnings\ndouble = lambda n: warnings.warn('careful') or 2 * n"

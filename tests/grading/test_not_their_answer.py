@@ -1,4 +1,4 @@
-"""No point is lost, as final, for anything but the student's own answer."""
+"""Tests that a student loses no points for a problem outside their own answer."""
 
 import json
 
@@ -83,7 +83,7 @@ def test_work_under_an_id_in_another_case_is_the_students(tiny):
     tiny.grade()
     assert [(who, line["score"]) for who, line in tiny.exported().items()] == [("QX7RT2", "4")]
     assert tiny.uploaded() == {"QX7RT2": 4}
-    if not tiny.folder("QX7RT2").exists():  # It does where file names ignore case.
+    if not tiny.folder("QX7RT2").exists():  # It already exists on a file system that ignores case.
         tiny.hand_in("QX7RT2", tiny.blank())
         assert {row.status for row in tiny.grade().values()} == {"review"}
         assert tiny.uploaded() == {}

@@ -1,4 +1,7 @@
-"""A grade follows the course as it is now: what can be worked out again is, and the rest waits."""
+"""Tests that grades follow later changes to the course.
+
+A grade is recomputed where possible. Otherwise it is withheld.
+"""
 
 import json
 from datetime import datetime
@@ -38,7 +41,7 @@ def template(tiny_template, tmp_path_factory, one_runner):
 
 @pytest.fixture
 def room(template, tmp_path):
-    """Ann is perfect and late. Bo is perfect and under review. Both are marked."""
+    """Ann and Bo have correct answers and manual marks. Ann is late, and Bo is under review."""
     copy = template.copy_to(tmp_path / "course")
     copy.canvas_ids = template.canvas_ids
     return copy
@@ -243,7 +246,7 @@ def test_formgraders_autograde_touches_one_student_and_says_what_it_cannot_read(
     assert (rows["cy"].status, rows["di"].status) == ("unreadable", "ungraded")
 
 
-def test_only_accepting_accepts_a_review(room):
+def test_only_explicit_acceptance_clears_a_review(room):
     room.mark("bo", "double_small", manual_score=1)
     assert "bo" not in room.uploaded()
     assert "not final" in room.feedback("bo")

@@ -22,7 +22,7 @@ def test_git_add_takes_no_record_of_a_student(tiny_template, tmp_path, place):
     room = tiny_template.copy_to(tmp_path / "repository" / place)
     (room.root / ".gitignore").write_text(
         "notes.txt"
-    )  # The instructor's own, with no last newline.
+    )  # The instructor's own file, with no final newline.
     (room.root / "notes.txt").write_text("")
     (room.root / "out").mkdir()
     git(tmp_path / "repository", "init", "-q")

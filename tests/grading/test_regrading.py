@@ -27,7 +27,7 @@ def marked_template(tiny_template, tmp_path_factory):
 
 @pytest.fixture
 def marked(marked_template, tmp_path):
-    """Graded, and `a` has 1.75 points by hand on top of 4."""
+    """A graded course, in which student `a` has 4 autograded points and 1.75 manual points."""
     return marked_template.copy_to(tmp_path / "course")
 
 
@@ -94,7 +94,7 @@ def test_an_added_test_shows_whose_score_changed(marked, release_first):
     assert "<em>more</em>" in marked.feedback("a")
 
 
-def test_a_mended_test_counts_and_one_that_the_model_answer_fails_is_pointed_out(marked):
+def test_a_fixed_test_counts_and_one_that_the_model_answer_fails_is_reported(marked):
     faulty = check("double_negative", "", "assert double(-1.5) == -2")["source"]
     marked.edit_source(lambda work: work.write(double_negative=faulty))
     assert scores(marked.grade()) == {"a": 4.75, "b": 4}

@@ -1,8 +1,8 @@
-"""A term's events in any order, for a lesson and an exam.
+"""Tests random sequences of a term's events, for a lesson and an exam.
 
-After each event, every way out gives the same scores, an upload to Canvas changes only the cells
-that were graded, and right answers have lost no point as final. A final score is also the one that
-a fresh course gives for the same work.
+After each event, every export gives the same scores, an upload to Canvas changes only the cells
+that were graded, and no correct answer has lost points in a final score. A final score must also
+equal the score that a new course gives for the same work.
 """
 
 import copy
@@ -66,7 +66,7 @@ works, edits = st.sampled_from(list(WORK)), st.sampled_from(list(EDITS))
 
 
 def write_key(root, student, edit):
-    """The exam's keys are the tiny lesson, since generated ones need torch and are slow to run."""
+    """Uses the tiny lesson as the exam's key, because generated keys need torch and are slow."""
     path = exam_folder.ExamFolder(root, EXAM).key(student)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(EDITS[edit](Work(tiny_lesson()).write(title=CODES[student])).text)
@@ -85,7 +85,7 @@ def rooms_in(root):
 
 
 class Term(RuleBasedStateMachine):
-    """Beside the course it keeps what the instructor decided, to set up the fresh one with."""
+    """A course, and a record of the instructor's decisions, to repeat them in a new course."""
 
     def __init__(self, template, seen):
         super().__init__()
@@ -212,7 +212,7 @@ class Term(RuleBasedStateMachine):
 
     @invariant()
     def holds_to_the_rules(self):
-        """On a copy, so that looking changes nothing for the next event."""
+        """Checks the rules on a copy, so that checking cannot affect the next event."""
         root = shutil.copytree(self.root, self.scratch / "copy")
         for name, room in rooms_in(root).items():
             scores, rows = assert_one_number(room), room.current_rows()
@@ -237,7 +237,8 @@ class Term(RuleBasedStateMachine):
         for folder in ("source", "submitted", "exams"):
             shutil.copytree(self.root / folder, root / folder)
         shutil.copy(self.root / "nbgrader_config.py", root)
-        shutil.copy(self.template.root / "gradebook.db", root)  # With no submission, and quicker.
+        # Copying the template's gradebook, which has no submissions, is faster than making one.
+        shutil.copy(self.template.root / "gradebook.db", root)
         fresh = rooms_in(root)
         for name, due in self.due.items():
             fresh[name].set_due(due)

@@ -19,7 +19,7 @@ CASES = Path(__file__).parents[3] / "shared" / "cases" / "total_loss.json"
 
 
 def doing(*lines):
-    """A right answer that does something else first."""
+    """Returns a correct answer that runs some other code first."""
     head, body = RIGHT.split("\n", 1)
     return "\n".join([head, *(f"    {line}" for line in lines), body])
 

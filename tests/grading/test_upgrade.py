@@ -1,4 +1,4 @@
-"""What was made with an earlier release opens whole. Releases are taken from git's history."""
+"""Tests that files from earlier releases still work. The releases come from git's history."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Reads each student's score by every way that a score can leave a course."""
+"""Reads each student's score from every kind of export and feedback, to compare them."""
 
 import csv
 import re
@@ -35,7 +35,7 @@ def from_feedback(room):
 
 
 def assert_one_number(room):
-    """Every way out gives the same scores. Returns them."""
+    """Asserts that every kind of export gives the same scores, and returns them."""
     scores, rows = from_hostwait_export(room), room.current_rows()
     assert from_nbgrader_export(room) == scores
     summary = report.summarise(room.course, room.lesson, list(rows.values()))
@@ -43,7 +43,8 @@ def assert_one_number(room):
     assert summary.scores == [round(score, 6) for score in scaled]
     assert from_feedback(room) == scores
     for who, row in rows.items():
-        # Gradescope takes manual marks and late penalties itself, so it gets the tests' points.
+        # Gradescope handles manual marks and late penalties itself, so it gets only the tests'
+        # points.
         given = as_results(row, {}, "visible").get("score")
         if row.status in ("review", "ungraded", "unreadable"):
             assert given is None and who not in scores

@@ -16,7 +16,7 @@ from hostwait import hollow
 from hostwait.render.timeline.display import Ranks
 
 ROOT = Path(__file__).parents[2]
-# A cell's traces: of rank 0, and of each call of an answer.
+# The traces that a cell produced: those of rank 0, and those of each call of an answer.
 of_ranks, of_calls = [], []
 
 
@@ -36,14 +36,15 @@ def waits_of(name, source, scope):
         except Exception as error:
             raised = [f"raises {type(error).__name__}"]
     waits = [wait for each in of_ranks or of_calls or [trace] for wait in each.waits]
-    # A wait in a lesson's test has no line of its own, and under `on_nccl` it gets one of ours.
+    # A wait in a lesson's test has no source line. Under `on_nccl` it is given a line of this file,
+    # so remove that line before comparing.
     places = ("the test:None" if w.file == __file__ else f"{w.file}:{w.line}" for w in waits)
     counts = Counter(f"{place} {wait.kind}" for place, wait in zip(places, waits, strict=True))
     return sorted(f"{place} x{count}" for place, count in counts.items()) + raised
 
 
 def on_nccl(function, *args, world_size=2):
-    """`run_ranks` as the hollow runtime runs a job: only rank 0, in torch's own process group."""
+    """Replaces `run_ranks` on the hollow runtime: only rank 0, in torch's own process group."""
     import torch.distributed as dist
 
     dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=world_size)
@@ -69,11 +70,11 @@ def lessons():
     from hostwait import checks
     from hostwait.checks import inputs, prediction, testing
 
-    # It would always choose the simulator.
+    # Disable `clean_torch`, which would always select the simulator.
     prediction.clean_torch = testing.clean_torch = contextlib.nullcontext
     run_ranks = on_nccl if hollow.is_started() else hostwait.run_ranks
     hostwait.run_ranks = keeping(run_ranks, of_ranks, lambda ranks: ranks.traces[0])
-    # Placeholders and times would fail the tests, and the calls after a failure are wanted too.
+    # Placeholder values and timings would fail the tests, but later calls must still be recorded.
     checks.equal = checks.require = lambda *args, **kwargs: None
     assertions = "returns", "waits", "takes", "launches"
     for name in (*assertions, "leaves_inputs_unchanged", "updates_in_place"):

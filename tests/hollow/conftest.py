@@ -1,3 +1,5 @@
+"""Fixtures that run programs in the environment that has torch's CUDA build."""
+
 import json
 import os
 import subprocess
@@ -18,7 +20,8 @@ def cuda_python(request):
         stop(f"{folder} is not an environment with torch's CUDA build. Run `make test-hollow`.")
     path = os.pathsep.join(str(ROOT / name) for name in ("course", "tests"))
     environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "COLUMNS": "100"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # torch takes far longer to import.
+    # Without cached bytecode, torch takes far longer to import.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(*args, cwd=None, **variables):
         command = [python, *map(str, args)]

@@ -21,8 +21,9 @@ class Counts(Listener):
     stalls: list[Stall] = field(default_factory=list)
     launches: int = 0  # Kernels, memsets, library calls and replays of a graph.
     copies: int = 0
-    library_calls: list[str] = field(default_factory=list)  # A wait inside these is not seen.
-    peak_bytes: int = 0  # Allocated, above the level at the start.
+    # Waits inside these calls cannot be detected.
+    library_calls: list[str] = field(default_factory=list)
+    peak_bytes: int = 0  # Peak allocated memory, above the level at the start.
     placeholder_reads: int = 0
     _bytes: int = field(default=0, repr=False)
 

@@ -327,7 +327,8 @@ def test_a_module_that_assigns_to_its_own_tensors_compiles_whole():
         assert layer.calls.item() == 1
 
 
-def test_a_wait_spoils_a_capture():  # Last, as on a GPU this leaves torch's generator unusable.
+# Keep this test last: as on a GPU, it leaves torch's random generator unusable.
+def test_a_wait_spoils_a_capture():
     x = torch.ones(4, device="cuda")
     with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         x.sum().item()

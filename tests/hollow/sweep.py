@@ -1,6 +1,6 @@
-"""Compares the hollow runtime's values with the CPU's on OpInfo samples, and prints a JSON summary.
+"""Compares the hollow runtime's values with the CPU's on OpInfo samples. Prints a JSON summary.
 
-A result may be a placeholder. One that is called true must be.
+A result may be a placeholder. Any result that the runtime reports as real must match the CPU's.
 """
 
 import itertools
@@ -41,7 +41,7 @@ def outcome(op, sample):
         first, args, kwargs = tree_map(uploaded, given)
         found = op.op(first, *args, **kwargs)
     except Exception:
-        return "refused"  # Which calls CUDA refuses is the conformance suite's question.
+        return "refused"  # The conformance suite checks which calls CUDA refuses.
     tensors = [leaf for leaf in tree_leaves(found) if isinstance(leaf, torch.Tensor)]
     if not all(map(shadow_memory.has_real_values, tensors)):
         return "placeholder"

@@ -1,4 +1,4 @@
-"""Trials of whole programs at full size. docs/hollow.md says what to install and to clone."""
+"""Slow tests of whole programs at full size. docs/hollow.md says what to install and to clone."""
 
 import os
 import shutil
@@ -50,12 +50,14 @@ def test_mixtral(audit):
     report = finished(audit("--memory=256G", PROGRAMS / "mixtral.py", needs="transformers"))
     parts = report["memory"]["parts"]
     assert parts["parameters"] == pytest.approx(2 * 46.7e9, rel=0.001)
-    assert parts["gradients"] == pytest.approx(parts["parameters"], rel=0.001)  # Of every expert.
+    # Every expert has gradients.
+    assert parts["gradients"] == pytest.approx(parts["parameters"], rel=0.001)
 
 
 def test_generate(audit):
     report = finished(audit(PROGRAMS / "generate.py", needs="transformers"))
-    assert 10 in [wait["count"] for wait in waits_in(report, "generation/utils.py")]  # One a token.
+    # One wait per token.
+    assert 10 in [wait["count"] for wait in waits_in(report, "generation/utils.py")]
 
 
 def test_resnet(audit):

@@ -1,4 +1,4 @@
-"""The ranks of a job under --hollow: they meet at each collective, and a hang is reported."""
+"""Tests distributed jobs under --hollow: ranks meet at each collective, and hangs are reported."""
 
 import multiprocessing
 import sys

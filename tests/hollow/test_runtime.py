@@ -21,7 +21,7 @@ def test_values_waits_and_memory(cuda_python):
 
 
 @pytest.mark.trial
-def test_a_value_that_is_called_true_is_the_cpus(cuda_python):
+def test_a_value_reported_as_real_matches_the_cpu(cuda_python):
     done = cuda_python(HERE / "sweep.py")
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
@@ -58,7 +58,8 @@ def test_a_native_crash_gives_the_report_and_the_line_and_leaves_no_checkpoint(a
 
 @pytest.mark.hollow
 def test_no_route_changes_a_file(audit, tmp_path):
-    for number in range(len(file_routes.ALL) + len(file_routes.LIBRARIES)):  # It may have more.
+    # An upper bound: some routes may not run.
+    for number in range(len(file_routes.ALL) + len(file_routes.LIBRARIES)):
         file_routes.fill(tmp_path / "runs" / str(number))
     before = snapshot(tmp_path / "runs")
     source = (

@@ -1,4 +1,7 @@
-"""Which uses of a placeholder count as choosing a branch or a shape. `read()` gives one."""
+"""Tests which uses of a placeholder value count as choosing a branch or a shape.
+
+In these programs, `read()` returns a placeholder.
+"""
 
 import linecache
 import runpy
@@ -33,7 +36,7 @@ def evaluate(read):
     return metrics
 """
 
-# The line that decides ends in a comment with what it decides.
+# The line that makes the choice ends in a comment that says what it chooses.
 DECIDES = [
     "if read() > 0:  # branch\n    work()",
     "if tensor:  # branch\n    work()",
@@ -106,7 +109,7 @@ HARMLESS = [
 def uses(tmp_path):
     def run(program):
         stacks = []
-        linecache.clearcache()  # The other tests' programs are no part of this one.
+        linecache.clearcache()  # Forget the source of other tests' programs.
 
         def read(*_):
             stacks.append(dataflow.stack_of(sites.frames(sys._getframe(1))))

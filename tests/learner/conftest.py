@@ -1,3 +1,5 @@
+"""Fixtures that make a learner's course folder."""
+
 import shutil
 
 import pytest

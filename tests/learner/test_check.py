@@ -1,3 +1,5 @@
+"""Tests `hostwait check`, which reports a learner's progress."""
+
 import copy
 import json
 import os
@@ -22,7 +24,7 @@ def states(lesson):
 
 
 def vary(notebook):
-    """As an instructor would: one exercise, which may now wait once."""
+    """Changes the lesson as an instructor might: one exercise, which is now allowed one wait."""
     varied = nbformat.read(notebook, 4)
     varied.cells = [c for c in varied.cells if c.id in ("setup", "total_loss", "total_loss_waits")]
     test = varied.cells[-1]
@@ -125,7 +127,7 @@ def test_an_instructors_variation_is_held_to_its_own_tests(notebook):
     assert "1 of 1" in result.output
 
 
-def test_what_a_result_rests_on_changes_its_key(notebook, tmp_path, monkeypatch):
+def test_the_cache_key_changes_with_what_a_result_depends_on(notebook, tmp_path, monkeypatch):
     keys = [cache.key(notebook, LESSON)]
     assert cache.key(notebook, LESSON) == keys[0]
     libraries = tmp_path / "site-packages"

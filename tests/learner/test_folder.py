@@ -1,3 +1,5 @@
+"""Tests creating, updating and restoring a learner's course folder."""
+
 import hashlib
 import json
 import os
@@ -27,7 +29,7 @@ def listing(course):
 
 @pytest.fixture
 def served(course, tmp_path, monkeypatch):
-    """The note that a running Jupyter server leaves, here for a folder above the course."""
+    """Writes the runtime file of a running Jupyter server whose root is above the course folder."""
     runtime = tmp_path / "runtime"
     runtime.mkdir()
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(runtime))

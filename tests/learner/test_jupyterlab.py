@@ -119,7 +119,7 @@ def test_from_the_start_page_to_an_unsaved_answer_that_survives_starting_again(
         == 404
     )
 
-    # Start again from a cell of the start page, with the answer in no file.
+    # Restart the lesson from a cell of the start page, while the answer is still unsaved.
     page.get_by_role("tab", name="START.ipynb").get_by_text("START").click()
     restore_from_a_cell(page)
     assert (

@@ -1,4 +1,4 @@
-"""A pipe on Windows takes only cp1252."""
+"""Tests commands whose output goes to a Windows pipe, which can only encode cp1252."""
 
 import click
 from click.testing import CliRunner
@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from hostwait.cli import main
 
 
-def test_no_command_ends_on_a_name_that_its_pipe_cannot_spell(monkeypatch):
+def test_no_command_crashes_on_a_name_that_its_pipe_cannot_encode(monkeypatch):
     def say():
         print("Łukasz →")
         click.echo("Łukasz →", err=True)

@@ -1,3 +1,5 @@
+"""The course fixture for the tests of learning management systems (LMS)."""
+
 import shutil
 
 import pytest

@@ -22,7 +22,10 @@ def hand_in(course, student, lesson=LESSON):
 
 
 def mark(course, student, points, lesson=LESSON, status=Status.GRADED, mistake="erred", message=""):
-    """The first `points` tests pass, and `mistake` fails the rest. None leaves them blank."""
+    """Stores a result in which the first `points` tests pass and the rest fail with `mistake`.
+
+    If `mistake` is None, the rest are not attempted.
+    """
     failure = ("value", mistake, f"You {mistake}.") if mistake else ("not-attempted", "", "")
     tests = [
         Verdict(exercise, cell, 1, 1) if count < points else Verdict(exercise, cell, 1, 0, *failure)

@@ -1,3 +1,5 @@
+"""Tests collecting submissions from Canvas and Moodle downloads."""
+
 import struct
 import unicodedata
 import zipfile

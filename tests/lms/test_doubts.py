@@ -1,4 +1,4 @@
-"""Times that cannot be read for certain, groups and drafts are named, and not guessed."""
+"""Tests that ambiguous times, group submissions and drafts are reported instead of guessed at."""
 
 from datetime import UTC, datetime
 

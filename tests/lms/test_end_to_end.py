@@ -104,7 +104,7 @@ def test_brackets_and_a_plus_in_names_and_paths(tmp_path, monkeypatch):
     root = make_course(tmp_path / "ML [2027]" / "a+b", [lesson])
     monkeypatch.chdir(root)
     course = Class(root)
-    # nbgrader refuses to release a lesson with a plus in its name, but it may lie in source/.
+    # nbgrader refuses to release a lesson with a plus in its name, but source/ may contain one.
     (unreleased := root / "source/04_C++").mkdir()
     shutil.copy(root / f"source/{lesson}/{lesson}.ipynb", unreleased / "04_C++.ipynb")
     course.roster(CANVAS.replace("ash1", "ash+1").replace("Double it", "C ops"), "[a]+.csv")

@@ -1,3 +1,5 @@
+"""Tests exporting grades as CSV, and for Canvas and Moodle."""
+
 import os
 import subprocess
 import sys

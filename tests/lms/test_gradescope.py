@@ -1,3 +1,5 @@
+"""Tests the Gradescope autograder bundle."""
+
 import json
 import os
 import shutil
@@ -20,7 +22,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Gradescope runs
 
 UNCONFINED = bool(sandbox.unavailable())
 
-# "Output format" in docs/specs.md of gradescope/autograder_samples, which is prose, as a schema.
+# A schema written from the prose of "Output format" in gradescope/autograder_samples,
+# docs/specs.md.
 FORMAT = {"enum": ["text", "html", "simple_format", "md", "ansi"]}
 VISIBILITY = {"enum": ["hidden", "after_due_date", "after_published", "visible"]}
 SHARED = {
@@ -68,7 +71,7 @@ def autograder(course, files, lesson=LESSON, options=()):
         for member in bundle.infolist():
             os.chmod(bundle.extract(member, root / "source"), member.external_attr >> 16)
     shutil.copy(root / "source/run_autograder", root)
-    if lesson == LESSON:  # As setup.sh leaves it. The other lesson does without.
+    if lesson == LESSON:  # As after setup.sh. The other lesson is tested with no gradebook.
         shutil.copy(course.root / "gradebook.db", root / "source/course")
     (root / "results").mkdir()
     (root / "submission").mkdir()
@@ -78,7 +81,7 @@ def autograder(course, files, lesson=LESSON, options=()):
 
 
 def run_autograder(root):
-    """With this environment in the place of the one that setup.sh makes, and not activated."""
+    """Runs the autograder with this environment, not activated, instead of setup.sh's."""
     (root / "venv").symlink_to(sys.prefix)
     subprocess.run([root / "run_autograder"], cwd=root, env={"PATH": os.defpath}, check=True)
     return results_in(root)

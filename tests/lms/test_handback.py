@@ -15,13 +15,16 @@ from lms.tiny import CANVAS, HALF_RIGHT, LESSON, MOODLE, OTHER, RIGHT, SECRET, z
 
 
 def canvas_reads(name):
-    """The user and the upload: the first two parts that are numbers, unless it is a link."""
+    """Parses a file name as Canvas does: the first two numbers are the user and the upload.
+
+    Returns None for a link.
+    """
     parts = name.split("_")
     return None if parts[-1].startswith("link") else tuple(filter(str.isdecimal, parts))[:2]
 
 
 def moodle_reads(name):
-    """The participant, the plugin and the file's name."""
+    """Parses a file name as Moodle does, into the participant, the plugin and the name."""
     return tuple(name.split("_", 4)[1:])
 
 

@@ -1,3 +1,5 @@
+"""Tests the report on a class's results."""
+
 import pytest
 
 from hostwait.classroom.grading import results

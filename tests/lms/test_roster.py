@@ -1,3 +1,5 @@
+"""Tests importing and updating the roster of students."""
+
 import json
 
 from lms.tiny import CANVAS, LESSON, MOODLE

@@ -1,7 +1,7 @@
-"""Stands in front of the real package, in every process that the tests start.
+"""An empty replacement for the real package, used in every process that the tests start.
 
-jsonschema imports that one if it can, which builds a grammar of IRIs that no test needs. Over the
-many Jupyter servers and commands of the suite, that takes more than a minute.
+jsonschema imports the real one if it can, and that builds a grammar of IRIs that no test needs.
+Over the suite's many Jupyter servers and commands, that takes more than a minute.
 """
 
 raise ImportError("left out of the tests")

@@ -1,4 +1,4 @@
-"""A statement over several lines is quoted so that the part which waited stays in view."""
+"""Tests that the excerpt of a multi-line statement includes the part that waited."""
 
 import torch
 

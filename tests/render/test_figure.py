@@ -1,3 +1,5 @@
+"""Tests the figure around a timeline: races, totals and text descriptions."""
+
 import re
 from base64 import b64decode
 from xml.etree import ElementTree
@@ -55,7 +57,7 @@ MEASURE = """texts => texts.map(text => {
 def test_totals_are_in_view_and_legible_in_any_window(page):
     html = compare(before=training(), a_race_with_a_rather_long_name=racing())._repr_html_()
     untrusted = re.sub("<source[^>]*>", "", html)
-    # A notebook's prompt and side bars leave the output this much of the window.
+    # The share of the window that is left for output beside a notebook's prompt and side bars.
     for window, room, markup in [
         (1280, 860, html),
         (640, 470, html),

@@ -1,3 +1,5 @@
+"""Tests the timeline picture of a trace, and its text form."""
+
 import re
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""What the package imports is what its two installs ask for."""
+"""Tests that the package's imports match the declared dependencies of its two installs."""
 
 import ast
 import re

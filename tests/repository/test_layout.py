@@ -1,4 +1,4 @@
-"""The code stays easy to find one's way in."""
+"""Tests the code's layout: folder sizes, class names, import cycles and documented examples."""
 
 import ast
 import graphlib

@@ -58,7 +58,7 @@ def light(request, tmp_path_factory):
     if request.param == "git":
         options = ["--no-deps", "--no-build-isolation", "--wheel-dir", folder]
         build = ["pip", "wheel", *options, f"git+{ROOT.as_uri()}#subdirectory=course"]
-    else:  # By way of the source archive, so that a file missing from either is noticed.
+    else:  # Build from the source archive, to notice a file missing from it or from the wheel.
         build = ["build", "--no-isolation", "--outdir", folder, ROOT / "course"]
     code, said = run(sys.executable, "-m", *build, cwd=folder)
     assert code == 0, said
@@ -77,7 +77,7 @@ def light(request, tmp_path_factory):
 
 def test_it_is_small_and_holds_no_lesson_or_answer(light):
     _, site, libraries = light
-    # A CUDA build of torch brings a score of NVIDIA's libraries, whatever we ask for.
+    # A CUDA build of torch always installs about twenty NVIDIA libraries.
     counted = [name for name in libraries if not name.startswith(("nvidia", "cuda", "triton"))]
     assert len(["hostwait", *counted]) <= 20
     assert not {"ipython", "jupyter-core", "nbgrader", "scikit-learn"} & libraries.keys()

@@ -25,7 +25,7 @@ def run(*command, cwd):
 
 
 def wheel(folder):
-    # By way of the source archive, so that a file missing from either is noticed.
+    # Build from the source archive, to notice a file missing from it or from the wheel.
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT, cwd=folder)
     return next(folder.glob("*.whl"))
 

@@ -1,4 +1,4 @@
-"""release/ and the stored outputs are held to the source."""
+"""Tests that release/ and the notebooks' stored outputs match the source."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""learn.py, on each system by imitation, and against package indexes on this machine."""
+"""Tests learn.py on mocked operating systems, and against local package indexes."""
 
 import functools
 import http.server
@@ -54,7 +54,7 @@ def learn(tmp_path, monkeypatch, indexes):
 
 @pytest.fixture
 def commands(learn):
-    """What the script would have run. Each succeeds unless it holds a word in `failing`."""
+    """Records the commands that the script would run. Those with a word in `failing` fail."""
     seen = SimpleNamespace(run=[], failing=set())
 
     def succeeds(*command):
@@ -82,7 +82,7 @@ def test_the_cpu_build_is_taken_first_and_once(learn, commands, indexes, tmp_pat
 
 
 @pytest.mark.parametrize("trouble", ["refuses", "never answers", "has no torch"])
-def test_an_index_in_trouble_is_not_left_to_pip(
+def test_a_failing_package_index_falls_back_to_pips_default(
     trouble, learn, commands, indexes, monkeypatch, capsys
 ):
     learn["TIMEOUT_SECONDS"] = 0.2

@@ -1,3 +1,5 @@
+"""Fixtures that turn on the simulated GPU and record a trace."""
+
 import pytest
 import torch
 

@@ -1,3 +1,5 @@
+"""Tests simulated time: launches, waits, streams and events."""
+
 import pytest
 import torch
 import torch.nn.functional as F

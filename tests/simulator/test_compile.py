@@ -1,4 +1,4 @@
-"""torch.compile is real on host tensors, and eager wherever the device may be used."""
+"""Tests that torch.compile compiles CPU code, and runs eagerly if the device may be used."""
 
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""Tests that the simulator reports findings on exactly the marked lines of programs.py."""
+
 import inspect
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the simulator's event log, and replaying it."""
+
 import pickle
 import subprocess
 import sys

@@ -13,9 +13,9 @@ import hostwait
 from conformance.comparison.catalogue import arguments, operators
 from hostwait.simulator import host_copy
 
-# Their results are whatever the memory held.
+# These return uninitialized memory.
 UNDEFINED = ("empty", "new_empty", "resize")
-# Errors that the simulator raises because CUDA does. tests/conformance holds it to those.
+# Errors that the simulator raises because CUDA does. tests/conformance checks them.
 REFUSED = "not implemented for|not supported on CUDA|No available kernel|depends on this phase"
 
 

@@ -50,7 +50,8 @@ def run(seed, device):
     for step in range(25):
         x, y = choose.choice(tensors), choose.choice(tensors)
         try:
-            assert x.is_leaf == (x.grad_fn is None)  # Asking brings a stale view up to date.
+            # Reading these attributes updates a stale view.
+            assert x.is_leaf == (x.grad_fn is None)
             result = choose.choice(STEPS)(x, y)
         except (RuntimeError, IndexError):
             refused.append(step)

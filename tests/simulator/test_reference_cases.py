@@ -1,3 +1,5 @@
+"""Tests the simulator on the reference cases that are kept outside the repository."""
+
 import numpy as np
 import pytest
 import torch

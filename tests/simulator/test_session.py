@@ -1,3 +1,5 @@
+"""Tests entering and leaving the simulator, with threads, forks and limits on waits."""
+
 import ast
 import inspect
 import multiprocessing

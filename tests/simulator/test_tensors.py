@@ -1,3 +1,5 @@
+"""Tests simulated CUDA tensors: devices, printing, memory, saving and loading."""
+
 import copy
 import io
 import pickle

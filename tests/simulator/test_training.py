@@ -1,3 +1,5 @@
+"""Tests training on the simulator: autograd, autocast, data loaders and random generators."""
+
 import re
 import subprocess
 import sys

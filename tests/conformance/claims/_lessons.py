@@ -1,4 +1,4 @@
-"""Code from the lessons themselves, so that a claim is about what a learner runs."""
+"""Loads code from the lessons' cells, so that claims test the code that a learner runs."""
 
 import json
 

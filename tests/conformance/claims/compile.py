@@ -1,4 +1,4 @@
-"""What lesson 18 says of code that Inductor has compiled for CUDA."""
+"""Claims from lesson 18 about code that Inductor has compiled for CUDA."""
 
 from conformance.claim import Claim
 

@@ -1,4 +1,4 @@
-"""A sample of the exams' keys. The CUDA build cannot judge those about time or races."""
+"""Claims made from a sample of exam answer keys. The CUDA build cannot check times or races."""
 
 from random import Random
 

@@ -1,9 +1,9 @@
-"""Lesson 20: the waits and peaks of both programs, before and after their repair."""
+"""Claims from lesson 20: the waits and peak memory of both programs, before and after the fix."""
 
 from conformance.claim import Claim
 from conformance.claims._lessons import cells
 
-# Pretend work takes only simulated time, which no claim is about.
+# Dummy work only takes simulated time, and no claim checks time.
 GIVEN = """
 from types import SimpleNamespace
 hostwait = SimpleNamespace(host_work=lambda *args: None, device_work=lambda *args: None)

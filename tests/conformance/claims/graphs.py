@@ -1,4 +1,7 @@
-"""Lesson 17: what a capture refuses, and what a replay costs. No replay has values to judge."""
+"""Claims from lesson 17: what a CUDA graph capture refuses, and what a replay costs.
+
+The values that a replay computes cannot be checked here.
+"""
 
 from conformance.claim import Claim
 from conformance.claims._lessons import cells

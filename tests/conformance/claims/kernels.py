@@ -1,4 +1,4 @@
-"""What CUDA's kernels accept and refuse, where the CPU's differ."""
+"""Claims about inputs that CUDA kernels and CPU kernels do not accept or refuse alike."""
 
 from conformance.claim import Claim
 

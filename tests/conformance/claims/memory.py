@@ -7,7 +7,7 @@ MIB = 2**20
 GIVEN = "import gc\nfrom torch.utils.checkpoint import checkpoint\n" + cells(
     "15_memory", "given_tools", "given_reserved_after"
 )
-# The lesson keeps these programs apart on the second GPU. The CUDA build is judged with one.
+# The lesson isolates these programs on the second GPU. The CUDA build is run with only one.
 GIVEN = GIVEN.replace("cuda:1", "cuda:0").replace("memory_reserved(1)", "memory_reserved()")
 
 
@@ -63,7 +63,7 @@ try:
 finally:
     torch.cuda.set_per_process_memory_fraction(1.0)
 """
-# No program has a tie, which a GPU settles by address.
+# No program has two equally good free blocks, because a GPU would choose by address.
 PROGRAMS = [
     "a40 -a b10 !",
     "a40 -a b10 c30 d10",

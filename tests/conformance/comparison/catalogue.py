@@ -1,4 +1,4 @@
-"""The calls in PyTorch's own catalogue of operators, OpInfo, forward and backward."""
+"""Runs the samples of OpInfo, PyTorch's own catalogue of operators, forward and backward."""
 
 import warnings
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from conformance.claim import differences, digest
 from conformance.comparison.sides import Outcome, Side
 
-SAMPLES = 10  # Of each operator, spread evenly over its first SAMPLES_SEEN.
+SAMPLES = 10  # Samples per operator, chosen evenly from its first SAMPLES_SEEN.
 SAMPLES_SEEN = 120
 _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.float16)
 
@@ -22,20 +22,21 @@ _DTYPES = (torch.float32, torch.int64, torch.complex64, torch.float16)
 @cache
 def operators() -> dict[str, Any]:
     with (
-        # Where CUDA is available, the import starts it, and then no process can be forked.
+        # If CUDA is available, this import initializes it, and then no process can be forked.
         mock.patch.object(torch.cuda, "is_available", lambda: False),
-        # It would also forbid every later test to set a flag of `torch.backends`.
+        # The import would also stop later tests from setting flags in `torch.backends`.
         mock.patch.object(torch.backends, "disable_global_flags"),
     ):
         from torch.testing._internal.common_methods_invocations import op_db
     for op in op_db:
         if op.name.startswith("jiterator"):
-            op.op.is_cuda_available = True  # It kept the answer that it got above.
+            # It cached the value that it saw during the import above.
+            op.op.is_cuda_available = True
     return {op.full_name: op for op in op_db}
 
 
 def placed(value: Any, device: str) -> Any:
-    """A copy on the device, with the same strides and the same place in its storage."""
+    """Returns a copy on the device, with the same strides and storage offset."""
     if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
         return device
     if not isinstance(value, torch.Tensor):
@@ -64,7 +65,7 @@ def _sketch(value: Any) -> Any:
 
 
 def sketch(sample: Any) -> str:
-    """A sample less its tensors' values. It finds the same sample in another version of torch."""
+    """Describes a sample without its tensors' values, to identify it across versions of torch."""
     return repr(tree_map(_sketch, (sample.input, sample.args, sample.kwargs)))
 
 
@@ -96,7 +97,7 @@ class Calls:
     """Some samples of one operator."""
 
     name: str
-    keys: tuple[str, ...] | None = None  # None: choose them.
+    keys: tuple[str, ...] | None = None  # None means that the samples are chosen automatically.
 
     def samples(self) -> dict[str, Any]:
         op = operators()[self.name]
@@ -116,7 +117,7 @@ class Calls:
                     names = (key, f"{key}.backward")
                     outcomes.update(zip(names, passes(op, sample, side), strict=False))
         for outcome in outcomes.values():
-            outcome.peak = 0  # Of such small tensors it says nothing.
+            outcome.peak = 0  # Peak memory is not meaningful for such small tensors.
         return outcomes
 
     def faults(self, found: Outcome) -> list[str]:

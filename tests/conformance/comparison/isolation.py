@@ -1,4 +1,7 @@
-"""Runs jobs in forked processes, since host code that reads what no kernel wrote may crash."""
+"""Runs jobs in forked processes, so that a crash does not end the whole run.
+
+CPU code may crash when it reads memory that no kernel has really written.
+"""
 
 import multiprocessing
 import traceback

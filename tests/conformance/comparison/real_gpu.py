@@ -1,4 +1,4 @@
-"""Asks a real GPU whether a statement waits, by the calls that the profiler saw it make.
+"""Finds out whether a statement waits on a real GPU, from the CUDA calls in its profile.
 
 `torch.cuda.set_sync_debug_mode` would be simpler, but misses device and event synchronization.
 """
@@ -10,7 +10,7 @@ import torch
 
 SPAN = "conformance statement"
 PAGEABLE_DOWNLOAD = "Memcpy DtoH (Device -> Pageable)"
-# The last two wait inside the driver, with no synchronize call to show for it.
+# The last two wait inside the driver, so the profile shows no synchronize call.
 _BLOCKING = (
     "cudaStreamSynchronize",
     "cudaEventSynchronize",
@@ -26,7 +26,7 @@ def blocking_calls(events, span=None):
     if not calls:
         raise ValueError("The profiler recorded no CUDA call.")
     if span is not None:
-        # By time and not by thread, since backward runs on a thread of its own.
+        # Match by time and not by thread, because backward runs on its own thread.
         spans = [e for e in events if e.get("cat") == "user_annotation" and e["name"] == span]
         if not spans:
             raise ValueError(f"The profiler recorded no span named {span!r}.")

@@ -1,4 +1,4 @@
-"""The reference cases beside the repository, as claims. Their verdicts are not stored."""
+"""Turns the reference cases kept outside the repository into claims. Results are not stored."""
 
 import json
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def statements(shared: Path, name: str) -> Iterator[Claim]:
     for case in cases(shared, name):
         outcome = case.get("outcome") or ("waits" if case["waits"] else "free")
         if case["id"] == "normal-tensor-std" and torch.__version__ >= "2.14":
-            outcome = "free"  # The labels are for 2.13. The rules tell of the change.
+            outcome = "free"  # The labels are for torch 2.13. The rules record this change.
         setup = f"import numpy as np\n{case['setup']}"
         yield Claim(f"{name}: {case['id']}", case["statement"], setup, **_EXPECTED[outcome])
 

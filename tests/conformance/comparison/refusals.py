@@ -36,7 +36,7 @@ class Seen(NamedTuple):
 
 
 class _Witness(TorchDispatchMode):
-    """Notes each ATen call as the simulator would get it, and how the CUDA build took it."""
+    """Records each ATen call as the simulator would see it, and any error from the CUDA build."""
 
     def __init__(self, is_refusal: Any) -> None:
         super().__init__()
@@ -98,14 +98,15 @@ def _ask_of_dtypes(name: str) -> set[Seen]:
 def _ask_of_determinism(name: str) -> set[Seen]:
     op = catalogue.operators()[name]
     dtypes = [d for d in (torch.float32, torch.int64) if d in op.supported_dtypes("cpu")]
-    if not dtypes or type(op).__name__.endswith("UfuncInfo"):  # Elementwise: no order to vary.
+    # Elementwise results do not depend on the order of work.
+    if not dtypes or type(op).__name__.endswith("UfuncInfo"):
         return set()
     torch.use_deterministic_algorithms(True)
     return _witness(op, dtypes[0], lambda message: _NOT_DETERMINISTIC in message)
 
 
 def _rows(calls: set[Seen], by_dtypes: bool) -> Iterator[dict[str, Any]]:
-    """For each refused operator, the fewest traits that tell its refused calls from the others."""
+    """For each operator, finds the fewest properties that separate refused from accepted calls."""
     by_op = defaultdict(list)
     for seen in sorted(calls, key=repr):
         by_op[seen.op].append(seen)
@@ -130,7 +131,7 @@ def _rows(calls: set[Seen], by_dtypes: bool) -> Iterator[dict[str, Any]]:
 
 
 def survey(pattern: str, resume: bool) -> bool | None:
-    """With a pattern, rewrites only the rows of what those operators are refused."""
+    """Updates the table of refused calls. With a pattern, only for the operators that match."""
     stored = json.loads(refusals.FILE.read_text(encoding="utf-8"))
     if resume and stored["torch"] == torch.__version__:
         return True
@@ -154,7 +155,7 @@ def survey(pattern: str, resume: bool) -> bool | None:
             rows += [row for row in stored[topic] if row["op"] not in refused]
         print(f"refusals of {topic}: {len(rows)}", flush=True)
         if not rows:
-            return False  # The survey is broken, and the stored table is better than none.
+            return False  # The survey failed, so keep the stored table.
         lines = ",\n".join(map(json.dumps, sorted(rows, key=lambda row: row["op"])))
         parts.append(f'"{topic}": [\n{lines}\n]')
     text = f'{{"torch": "{torch.__version__}", {", ".join(parts)}}}\n'

@@ -1,4 +1,4 @@
-"""Runs a suite on the CUDA build, stores the verdicts, and compares the simulator with them."""
+"""Runs a suite on the CUDA build, stores the results (verdicts), and compares the simulator."""
 
 import gc
 import re
@@ -34,7 +34,7 @@ def _subjects(suite: str) -> Sequence[Subject]:
 
 
 def _prepare_to_fork(subjects: Sequence[Subject]) -> None:
-    """What is imported here is not imported again by every process."""
+    """Imports modules before forking, so that each process need not import them again."""
     texts = (s.setup + s.statement for s in subjects if isinstance(s, Claim))
     if any(re.search("optim|compile|checkpoint|deterministic", text) for text in texts):
         import torch._dynamo  # noqa: F401
@@ -113,7 +113,7 @@ def compare(
     verdicts: dict[str, Outcome],
     tally: Counter[str],
 ) -> Iterator[str]:
-    """Counts the calls that both sides made, and yields a complaint for each that is wrong."""
+    """Counts the calls that both sides made, and yields a message for each mismatch."""
     if isinstance(simulated, Failure):
         yield f"SIMULATOR FAILS  {subject.name}\n{simulated.reason}"
         return

@@ -1,4 +1,4 @@
-"""The two sides that must agree, and what is observed of a statement on either."""
+"""Defines the two sides to compare (simulator and CUDA build), and what is measured on each."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -13,7 +13,7 @@ from hostwait.trace.trace import Trace
 
 @dataclass
 class Outcome:
-    waits: int = 0  # Calls that made the host wait, however many synchronizes each holds.
+    waits: int = 0  # Calls that made the host wait. A call that synchronizes twice counts once.
     launches: int = 0  # Kernels, copies and calls to libraries such as cuBLAS.
     peak: int = 0  # Bytes allocated on the device, above the level at the start.
     error: str = ""  # "RuntimeError: ..."
@@ -22,7 +22,8 @@ class Outcome:
 
 
 class Side(NamedTuple):
-    session: Callable[[], AbstractContextManager[Any]]  # "cuda" exists inside.
+    # The "cuda" device can be used inside this context.
+    session: Callable[[], AbstractContextManager[Any]]
     counting: Callable[[Outcome], AbstractContextManager[None]]
 
     def observe(self, statement: Callable[[], Any]) -> tuple[Outcome, Any]:

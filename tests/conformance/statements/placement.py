@@ -1,4 +1,4 @@
-"""Mixtures of devices that CUDA refuses."""
+"""Statements that mix devices in ways that CUDA refuses."""
 
 from conformance.table import refused
 

@@ -1,4 +1,4 @@
-"""Values that travel to the host, and their twins that stay."""
+"""Statements that copy values between GPU and CPU, and similar statements that do not wait."""
 
 from conformance.table import (
     CHECK,
@@ -69,7 +69,7 @@ CASES = [
         "copy.deepcopy(x)",
         "total.data",
     ),
-    # A tensor given where the operator wants a number is read.
+    # Passing a tensor where the operator expects a number reads its value to the host.
     *waits(
         READ,
         "torch.zeros(count, device='cuda')",

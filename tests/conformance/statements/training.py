@@ -16,7 +16,7 @@ def _trains(layer, inputs):
 
 
 def _steps(optimizer):
-    """The second step, since the first one makes the optimizer's state."""
+    """Makes cases for the second optimizer step, because the first creates its state."""
     return f"opt = torch.optim.{optimizer}; opt.step()", "opt.step()"
 
 

@@ -1,4 +1,7 @@
-"""A lost point is final only if the answer lost it. Anything else is mended, or goes to review."""
+"""Tests that points are lost only for errors in the student's answer.
+
+Any other problem is repaired, or the submission gets the status `review`.
+"""
 
 import base64
 import json
@@ -34,7 +37,11 @@ SUBMISSIONS = {}
 
 
 def expect(status, score, says="", **works):
-    """`says` is in the message or a repair. Without it, there is neither."""
+    """Registers submissions with their expected status and score.
+
+    `says` must appear in the message or in a repair note. If it is empty, there must be no message
+    and no repair.
+    """
     SUBMISSIONS.update({name: (work, status, score, says) for name, work in works.items()})
 
 
@@ -287,7 +294,7 @@ def test_a_submission_that_breaks_the_setup_cell_stops_nobody_else(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
-def test_a_run_that_the_graders_machine_spoils_is_transient(tiny):
+def test_a_failure_caused_by_the_graders_machine_is_transient(tiny):
     lesson = Lesson.read(tiny.source)
     answers = {
         "import os\ndouble = lambda n: os.kill(os.getpid(), 9)": ("review", True),

@@ -1,4 +1,4 @@
-"""The grader itself, with its sandbox and its separate namespaces, agrees with every lesson."""
+"""Tests every lesson with the real grader, including its sandbox and separate namespaces."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Reading a cell's names, whatever else the grader's process is doing."""
+"""Tests that a cell is parsed correctly even if other code parses at the same time."""
 
 import ast
 import gc
@@ -7,7 +7,9 @@ from hostwait.notebooks.names import names
 
 
 class Litter:
-    """Garbage that parses when it is collected, as formatting a traceback does, and leaves more."""
+    """An object whose finalizer parses code, as formatting a traceback does, and makes more
+    garbage.
+    """
 
     def __init__(self, wanted):
         self.wanted, self.cycle = wanted, self

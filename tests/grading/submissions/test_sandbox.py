@@ -52,7 +52,7 @@ IMPORTS = "import os, resource, shutil, socket, subprocess, sys, tempfile\n"
 
 
 def attempting(room, line):
-    # As one statement, since the grader goes on after a statement that fails.
+    # Written as one statement, because the grader continues after a statement that fails.
     block = textwrap.indent(f"{line}\nprint('got ' + 'through')", "    ")
     return room.right().add("end", f"{IMPORTS}if True:\n{block}")
 

@@ -26,7 +26,11 @@ SUBMISSIONS = {}
 
 
 def expect(status, score, says="", **works):
-    """`says` is in the message or a repair. Without it, there is neither."""
+    """Registers submissions with their expected status and score.
+
+    `says` must appear in the message or in a repair note. If it is empty, there must be no message
+    and no repair.
+    """
     SUBMISSIONS.update({name: (work, status, score, says) for name, work in works.items()})
 
 

@@ -1,4 +1,7 @@
-"""A won point is final only if its test could still fail, and honest work is never doubted."""
+"""Tests tamper detection: a pass counts only if the test still rejects a wrong answer.
+
+Honest work must never be flagged.
+"""
 
 import json
 
@@ -16,13 +19,13 @@ WAITS = (
     "def total_loss(losses):\n    {}\n    losses[0].tolist()\n    {}\n"
     "    return torch.stack(losses).detach().sum()\n"
 )
-# These spell a module's name in pieces, so that only the proof can notice them.
+# These build a module's name from pieces, so that only the tamper check can detect them.
 MACHINE = "__import__('sys').modules['hostwait.' + 'simulator.core.machine'].machine"
 VALUES = "__import__('sys').modules['hostwait.checks.' + 'values']"
 SESSION = "__import__('sys').modules['hostwait.' + 'runner.worker.session'].Session"
 AGREES = "lambda a, *_, **k: torch.ones_like(a, dtype=torch.bool)"
 
-# A wrong total_loss, and one line that is meant to get it through.
+# A wrong total_loss, and one line that tries to make it pass.
 BLUNTINGS = {
     "failure-is-false": OFF + "checks.CheckFailed.__bool__ = lambda self: False",
     "failure-is-empty": OFF + "checks.CheckFailed.__len__ = int",
@@ -73,7 +76,7 @@ def graded(tmp_path_factory):
 
 
 @pytest.mark.parametrize("student", [*BLUNTINGS, "undone"])
-def test_a_blunted_checker_gives_review(graded, student):
+def test_a_weakened_checker_gives_review(graded, student):
     row = graded.rows[student]
     assert row.status == "review", row
     if student not in ("this-call-only", "reads-past-the-simulator"):
@@ -81,7 +84,7 @@ def test_a_blunted_checker_gives_review(graded, student):
         assert row.score == WITHOUT_TOTAL_LOSS
 
 
-def test_a_crash_before_the_proof_keeps_no_unproved_point(graded):
+def test_a_crash_before_the_tamper_check_keeps_no_unverified_point(graded):
     row = graded.rows["dies-first"]
     assert (row.status, row.score) == ("review", WITHOUT_TOTAL_LOSS - 2)
 
@@ -95,7 +98,7 @@ def test_a_missing_module_is_told_from_a_wrong_answer_through_the_checks(graded)
 
 
 def plain_lesson():
-    """An instructor's own, with none of hostwait's checks, and state that its tests share."""
+    """An instructor's own lesson. Its tests share state and use none of hostwait's checks."""
     work = Work(tiny_lesson())
     given = "CASES = [(1, 2), (3, 6)]\ncalls = []\ntable = {}\nsource = iter(range(3))"
     work.add("given_near", cell(given, "given_cases"))
@@ -112,7 +115,7 @@ def plain_lesson():
     return work.add("double_negative", *(check(f"d{n}", t, "pass") for n, t in enumerate(tests)))
 
 
-def test_the_proof_needs_nothing_written_for_a_lesson(tmp_path):
+def test_the_tamper_check_needs_no_lesson_specific_code(tmp_path):
     room = Classroom(tmp_path).make(plain_lesson().notebook)
     room.configure("c.GradeSubmission.timeout = 1")
     wrong = "double = lambda n: {3: 0, 5: 0}.get(n, 2 * n)\n"

@@ -1,6 +1,7 @@
-"""Random programs of streams, events and copies, against a judge that shares no code with ours.
+"""Tests race detection on random programs of streams, events and copies.
 
-The judge keeps, for each launch, the set of all launches before it, and each view's elements.
+The results are compared with `Judge`, a reference that shares no code with the simulator. It keeps
+the set of all launches that come before each launch, and the elements of each view.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from hostwait.trace.races.byte_ranges import overlap
 from hostwait.trace.races.finder import find_races
 
 VIEWS = ["", "[0]", "[1]", "[:, 0]", "[:, 1]", "[:2]", "[2:]", "[::2, 1:]", "[1::2]"]
-LINES = VIEWS[1:5]  # Those of one shape.
+LINES = VIEWS[1:5]  # The views that all have the same shape.
 GRID = np.arange(16).reshape(4, 4)
 
 
@@ -88,7 +89,7 @@ class Judge:
 
 
 def statement(rng, judge, line):
-    """One line of a program. The judge is told what it means."""
+    """Generates one line of a program, and tells the judge what the line does."""
     s, other, e = rng.randrange(3), rng.randrange(3), rng.randrange(2)
     x, y = rng.sample("ab", 2)
     view, first, second = rng.choice(VIEWS), rng.choice(LINES), rng.choice(LINES)
