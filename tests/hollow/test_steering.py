@@ -152,3 +152,16 @@ def test_logging_and_checks_choose_nothing(uses, program):
 def test_code_with_no_source_is_not_taken_to_be_harmless():
     stack = eval("stack_of([frame()])", {"stack_of": dataflow.stack_of, "frame": sys._getframe})
     assert dataflow.first_use(stack).site.file == "<string>"
+
+
+def test_code_with_no_source_that_only_starts_a_library_decides_nothing(tmp_path):
+    (library := tmp_path / "site-packages" / "runner.py").parent.mkdir()
+    library.write_text("def run(function):\n    return function()\n")
+    frames = []
+
+    def log():
+        print(frames.extend(dataflow.stack_of(sites.frames(sys._getframe()))))
+
+    exec("run(log)", {"run": runpy.run_path(str(library))["run"], "log": log})
+    assert frames[2].code.co_filename == "<string>"
+    assert dataflow.first_use(tuple(frames[:3])) is None

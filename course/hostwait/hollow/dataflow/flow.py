@@ -64,6 +64,8 @@ def first_use(stack: tuple[Position, ...], is_mask: bool = False) -> Use | None:
         if sites.is_library(name):
             is_in_a_library |= not _IN_TORCH.search(name) and "-packages" in name
         elif is_in_a_library:
+            if not any(map(_is_users_source, stack[depth:])):
+                return None  # The rest only started the library, as in a worker of pytest-xdist.
             # A trainer passes values on in ways that cannot be followed, so assume that it did.
             returned, others = [*returned, _Value(None)], _in_callbacks()
             is_in_a_library = False
@@ -80,6 +82,11 @@ def first_use(stack: tuple[Position, ...], is_mask: bool = False) -> Use | None:
         elif not sites.is_library(name):
             return Use("branch", Site(name, position.span[0]))  # Nothing shows that it is harmless.
     return None
+
+
+def _is_users_source(position: Position) -> bool:
+    name = position.code.co_filename
+    return not sites.is_library(name) and source.read(name) is not None
 
 
 def _in_callbacks() -> _Steps:

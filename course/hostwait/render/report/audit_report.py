@@ -76,7 +76,7 @@ class AuditReport:
         return max(max(part.waits_by_step.values(), default=0) for part in self.parts)
 
     @property
-    def initial_state(self) -> list[str]:
+    def opening(self) -> list[str]:
         """The report's first sentences, the most serious first. The last is the count of waits."""
         findings = [finding for finding, _ in self.findings]
         serious, waits = advice.most_serious(self.run, findings), self.advice
@@ -124,7 +124,7 @@ class AuditReport:
             "target": self.target,
             "simulated": lead.trace.simulated,
             "failure": self.failure or None,
-            "advice": self.initial_state[0] if len(self.initial_state) > 1 else None,
+            "advice": self.opening[0] if len(self.opening) > 1 else None,
             "passed": None if self.objections is None else not self.objections,
             "objections": [{"reason": o.reason, "text": o.text} for o in self.objections or []],
             "total_waits": self.total_waits,

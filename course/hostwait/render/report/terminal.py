@@ -45,7 +45,7 @@ class _TextReport:
 
     def lines(self) -> Iterator[str]:
         report = self.report
-        first, *rest = *report.initial_state, report.totals
+        first, *rest = *report.opening, report.totals
         yield from (style(line, bold=True) for line in self._wrap(first))
         yield from (line for text in rest for line in self._wrap(text))
         for number, (title, entries) in enumerate(report.sections.items()):
