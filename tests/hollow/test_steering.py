@@ -159,8 +159,11 @@ def test_code_with_no_source_that_only_starts_a_library_decides_nothing(tmp_path
     library.write_text("def run(function):\n    return function()\n")
     frames = []
 
+    def read():
+        frames.extend(dataflow.stack_of(sites.frames(sys._getframe(1))))
+
     def log():
-        print(frames.extend(dataflow.stack_of(sites.frames(sys._getframe()))))
+        print(read())
 
     exec("run(log)", {"run": runpy.run_path(str(library))["run"], "log": log})
     assert frames[2].code.co_filename == "<string>"
