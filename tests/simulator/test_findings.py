@@ -9,14 +9,14 @@ from torch import nn
 
 import hostwait
 from hostwait.simulator import fresh
-from simulator import programs
+from simulator import download_programs, programs  # noqa: F401  (It adds to PROGRAMS.)
 
 
 @pytest.mark.parametrize("function", programs.PROGRAMS, ids=lambda function: function.__name__)
 def test_findings_are_exactly_the_marked_lines(gpu, function):
     lines, first = inspect.getsourcelines(function)
     marked = [
-        (line.split("  # ")[1].strip(), programs.__file__, first + offset)
+        (line.split("  # ")[1].strip(), inspect.getfile(function), first + offset)
         for offset, line in enumerate(lines)
         if "  # " in line
     ]

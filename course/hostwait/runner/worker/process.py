@@ -89,6 +89,8 @@ def preload(modules: list[str], slow: list[str]) -> None:
     for name in modules:
         with suppress(Exception):  # The cell that imports it will show the error.
             importlib.import_module(name)
+    if "numpy" in sys.modules:
+        importlib.import_module("numpy.random")  # Every worker seeds it.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # A child that is forked after a threaded operation hangs.
         for name in [*hostwait.__all__, "load_ipython_extension"]:

@@ -100,9 +100,7 @@ class Session:
         return {"failures": failures, "value": value, "facts": facts}
 
     def _self_test(self, step: Step) -> dict[str, Any]:
-        from hostwait.runner.worker.self_test import (
-            run_self_test,  # Only a lesson that imports torch asks for it.
-        )
+        from hostwait.runner.worker.self_test import run_self_test  # It imports torch.
 
         with self.monitor.watching():
             outcomes = run_self_test()
