@@ -109,8 +109,12 @@ def _written_answer(cell: Cell) -> Markup:
 def _code(source: str) -> str:
     if len(source) > _MAX_HIGHLIGHTED:
         return Markup("<pre>{}</pre>").format(source)
-    lexer = PythonLexer(stripnl=False)
-    return Markup(highlight(source.rstrip(), lexer, HtmlFormatter(linenos="inline")))
+    return Markup(highlight(source.rstrip(), *_highlighter()))
+
+
+@cache
+def _highlighter() -> tuple[PythonLexer, HtmlFormatter]:
+    return PythonLexer(stripnl=False), HtmlFormatter(linenos="inline")
 
 
 @cache

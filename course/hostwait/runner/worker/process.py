@@ -151,7 +151,9 @@ def _kill(pid: int) -> int:
 def main(settings: dict[str, Any]) -> None:
     requests, replies = os.dup(0), os.dup(1)
     os.dup2(2, 1)  # What a library prints on import must not be mistaken for a reply.
+    gc.disable()  # Imports make little garbage, and looking for it takes a seventh of their time.
     preload(settings["modules"], settings["slow"])
+    gc.enable()
     private = settings["private"]
     readable = None if private is None else sandbox.readable(list(map(Path, private)))
     Shell.start()
