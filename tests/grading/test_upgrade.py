@@ -8,7 +8,9 @@ import sys
 import tarfile
 from datetime import datetime
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from exams.test_cycle import EXAM, Hall
 from grading.courses import FLAGS, TINY, Classroom, Work, tiny_lesson
@@ -137,3 +139,22 @@ def test_notebooks_solved_with_an_earlier_release_still_pass(old, tmp_path):
             failed = [test.grade_id for test in outcome.tests if not test.passed]
             found[lesson.name] = outcome.status, outcome.message, failed
     assert found == {name: ("graded", "", []) for name in names}
+
+
+@pytest.mark.trial
+@pytest.mark.parametrize("old", [LAST_RELEASE], indirect=True)  # The first had none.
+def test_a_standalone_notebook_of_an_earlier_release_runs_and_earns_everything(old, tmp_path):
+    name = "08_total_loss"
+    then = OldClassroom(old, name)
+    then.package = old / "course"
+    then.hostwait("release", name, "--standalone", str(tmp_path))
+    source = Lesson.read(then.source)
+    work = Work(json.loads((path := next(tmp_path.rglob("*.ipynb"))).read_bytes()))
+    work.write(**{cell.id: cell.node["source"] for cell in source.cells if cell.is_editable})
+    path.write_text(work.text)
+    ran = NotebookClient(nbformat.read(path, 4), allow_errors=True).execute()
+    assert [out for cell in ran.cells for out in cell.get("outputs", []) if "ename" in out] == []
+    today = Lesson.read(lessons.notebook_path(lessons.SOURCE, name))
+    with Runner([today], sandbox=not FLAGS) as runner:
+        outcome = runner.run(today, path)
+    assert (outcome.status, sum(test.earned for test in outcome.tests)) == ("graded", 11)
