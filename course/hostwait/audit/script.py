@@ -12,18 +12,18 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import ModuleType
 
 from hostwait.audit import backends, children, termination
 from hostwait.audit.backends import Settings
 from hostwait.audit.programs import Program
+from hostwait.installation import PACKAGE
 from hostwait.trace.concurrency_monitor import call_before, describe
 from hostwait.trace.records import Reason
 from hostwait.trace.run import AuditedRun
 from hostwait.trace.sites import is_library
 
-_OUR_FILES = (str(Path(__file__).parents[1]) + os.sep, "<frozen runpy>")
+_OUR_FILES = (str(PACKAGE) + os.sep, "<frozen runpy>")
 _PARTIAL = "This report covers what ran until then."
 
 

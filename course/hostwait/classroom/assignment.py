@@ -61,6 +61,10 @@ class Assignment:
         return {cell.id for cell in self._graded_cells(student) if cell.role is Role.TEST}
 
     def _graded_cells(self, student: str) -> list[Cell]:
+        return self._shared_graded_cells
+
+    @cached_property
+    def _shared_graded_cells(self) -> list[Cell]:
         return _graded(self.shared_lesson)
 
     def _nodes(self) -> list[Any]:

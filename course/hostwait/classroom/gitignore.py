@@ -20,8 +20,9 @@ def ignore_records(directory: CourseDirectory) -> None:
     root = Path(directory.root)
     steps = directory.submitted_directory, directory.autograded_directory
     folders = _patterns(root, [root / step for step in (*steps, directory.feedback_directory)])
-    database = _patterns(root, [root / directory.db_url.removeprefix("sqlite:///")])
-    database *= directory.db_url.startswith("sqlite:///")
+    database = []
+    if directory.db_url.startswith("sqlite:///"):
+        database = _patterns(root, [root / directory.db_url.removeprefix("sqlite:///")])
     inside = [*(f"{each}/*" for each in folders), *(f"{each}*" for each in database)]
     _add(root, [*inside, *_ALWAYS, *_TABLES_AND_ARCHIVES])
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-import hostwait
 from hostwait import lessons
 from hostwait.classroom.course import CONFIG, Course
 from hostwait.errors import UserError
+from hostwait.installation import PACKAGE
 from hostwait.notebooks.lesson import Lesson
 from hostwait.writing import write_user_file
 
@@ -97,8 +97,7 @@ def _config(course: Course) -> str:
 
 def _package() -> Iterator[tuple[str, Path]]:
     """Yield hostwait's files except its lessons, so that no other lesson's solutions are sent."""
-    package = Path(hostwait.__file__).parent
-    for path in sorted(package.rglob("*")):
-        relative = path.relative_to(package)
+    for path in sorted(PACKAGE.rglob("*")):
+        relative = path.relative_to(PACKAGE)
         if path.is_file() and not {"_data", "__pycache__"}.intersection(relative.parts):
             yield relative.as_posix(), path
